@@ -1,0 +1,56 @@
+"""Argument checks. Shapes are always checked; values only when they are concrete."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def as_array(value: Any) -> Any:
+    """Any array-like as NumPy, unless it is JAX's already and may be traced or on a device."""
+    return value if isinstance(value, jax.Array) else np.asarray(value)
+
+
+def real_rows(value: Any, name: str) -> Any:
+    """`value` as an array of real numbers with at least one example along its first axis."""
+    array = as_array(value)
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        raise TypeError(f"{name} must be real numbers, but their dtype is {array.dtype}.")
+    if array.ndim == 0:
+        raise ValueError(f"{name} must have one row per example, but a scalar was given.")
+    if len(array) == 0:
+        raise ValueError(f"{name} hold no examples: their shape is {array.shape}.")
+    if array.size == 0:
+        raise ValueError(f"{name} hold no values for each example: their shape is {array.shape}.")
+    return array
+
+
+def same_length(rows: Any, labels: Any, name: str) -> None:
+    if len(rows) != len(labels):
+        raise ValueError(
+            f"{name} and their labels differ in length: {len(rows)} rows and {len(labels)} labels. "
+            "Give one label per example, with examples along the first axis."
+        )
+
+
+def whole_number(value: Any, name: str, *, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be a Python integer, but is {value!r}.")
+    if value < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, but is {value}.")
+    return int(value)
+
+
+def single_key(key: Any) -> jax.Array:
+    """One typed random key, from either of JAX's two kinds."""
+    if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:
+        key = jax.random.wrap_key_data(key)
+    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if not typed or key.shape:
+        raise TypeError(f"key must be one JAX key, such as jax.random.key(0), but is {key!r}.")
+    return key

@@ -1,0 +1,61 @@
+"""Sums over any number of rows that stay accurate in float32."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+# Short enough that a plain float32 sum is accurate and a chunk's activations stay in cache.
+CHUNK_ROWS = 1024
+
+Totals = TypeVar("Totals")
+
+
+class Total(NamedTuple):
+    """A sum, held as its rounded value and what the rounding lost."""
+
+    rounded: jax.Array
+    lost: jax.Array
+
+    @classmethod
+    def of(cls, value: jax.Array) -> "Total":
+        return cls(value, jnp.zeros_like(value))
+
+    @property
+    def value(self) -> jax.Array:
+        return self.rounded + self.lost
+
+
+def _two_sum(a: jax.Array, b: jax.Array) -> Total:
+    """Knuth's error-free addition."""
+    rounded = a + b
+    b_part = rounded - a
+    return Total(rounded, (a - (rounded - b_part)) + (b - b_part))
+
+
+def add_totals(first: Totals, second: Totals) -> Totals:
+    """Adds two pytrees of `Total`s."""
+
+    def add(a: Total, b: Total) -> Total:
+        rounded, lost = _two_sum(a.rounded, b.rounded)
+        # Folding the loss back in keeps it small, so that its own rounding never matters.
+        return _two_sum(rounded, lost + (a.lost + b.lost))
+
+    return jax.tree.map(add, first, second, is_leaf=lambda node: isinstance(node, Total))
+
+
+def sum_over_chunks(summarize: Callable[..., Totals], *arrays: Any) -> Totals:
+    """Adds up `summarize(*chunk)`, a pytree of `Total`s, over chunks of the arrays' rows."""
+    full_chunks = (len(arrays[0]) - 1) // CHUNK_ROWS
+    # The ragged end starts the sum, so no row needs padding or a mask.
+    totals = summarize(*(array[full_chunks * CHUNK_ROWS :] for array in arrays))
+    if full_chunks == 0:
+        return totals
+
+    def add_chunk(index: jax.Array, totals: Totals) -> Totals:
+        start = index * CHUNK_ROWS
+        chunk = (jax.lax.dynamic_slice_in_dim(array, start, CHUNK_ROWS) for array in arrays)
+        return add_totals(totals, summarize(*chunk))
+
+    return jax.lax.fori_loop(0, full_chunks, add_chunk, totals)

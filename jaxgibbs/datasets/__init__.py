@@ -1,0 +1,9 @@
+"""Generated and real data as plain NumPy arrays. A split is a pair `(x, y)`."""
+
+from jaxgibbs.datasets._idx import from_idx
+from jaxgibbs.datasets._named import NAMES, load
+from jaxgibbs.datasets._npz import from_npz
+from jaxgibbs.datasets._synthetic import synthetic
+from jaxgibbs.datasets._tfds import from_tfds
+
+__all__ = ["NAMES", "from_idx", "from_npz", "from_tfds", "load", "synthetic"]

@@ -1,0 +1,84 @@
+"""A user's arrays in a NumPy archive."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from jaxgibbs import _checks, _labels
+from jaxgibbs.datasets._split import PathLike, Split
+
+# The names that each array goes by, in lower case. np.savez(path, x, y) writes arr_0 and arr_1.
+_NAMES = {
+    "x": ("x", "x_train", "train_x", "xtr", "images", "train_images", "arr_0"),
+    "y": ("y", "y_train", "train_y", "ytr", "labels", "train_labels", "arr_1"),
+    "x_test": ("x_test", "test_x", "xte", "test_images"),
+    "y_test": ("y_test", "test_y", "yte", "test_labels"),
+}
+
+
+def from_npz(path: PathLike) -> tuple[Split, Split | None]:
+    """Reads `x` and `y`, and `x_test` and `y_test` if present, from an `.npz` file.
+
+    Inputs are returned as they are, unscaled. Labels may be whole numbers, booleans or strings,
+    and become 0, 1, ... in sorted order over both splits. Nothing is ever unpickled.
+
+    Returns:
+        `(train, test)`, where `test` is None if the file has no test arrays.
+    """
+    path = Path(path).expanduser()
+    arrays = _read(path)
+    inputs, labels = [], []
+    for suffix in ["", "_test"] if "x_test" in arrays else [""]:
+        name = f"The inputs x{suffix} in {path}"
+        inputs.append(_checks.real_rows(arrays["x" + suffix], name))
+        labels.append(_labels.label_vector(arrays["y" + suffix], f"The labels y{suffix} in {path}"))
+        _checks.same_length(inputs[-1], labels[-1], name)
+    # NumPy would join 1.0 and "1" as two different strings.
+    if len({values.dtype.kind in "SU" for values in labels}) > 1:
+        raise ValueError(f"{path} has text labels in one split and numbers in the other.")
+    _, indices = _labels.renumber(np.concatenate(labels), f"The labels in {path}")
+    train, *test = zip(inputs, np.split(indices, [len(inputs[0])]), strict=False)
+    return train, test[0] if test else None
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                found = _match_names(archive.files, path)
+                return {role: _read_array(archive, name, path) for role, name in found.items()}
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise ValueError(
+                f"{path} is not an .npz archive, or is damaged ({error}). "
+                "Write one with np.savez(path, x=inputs, y=labels)."
+            ) from None
+
+
+def _match_names(names: list[str], path: Path) -> dict[str, str]:
+    found = {role: [name for name in names if name.lower() in _NAMES[role]] for role in _NAMES}
+    if "arr_2" in names:
+        raise ValueError(
+            f"{path} holds more than two unnamed arrays, so their roles are unknown. "
+            "Name them: np.savez(path, x=..., y=..., x_test=..., y_test=...)."
+        )
+    roles = list(_NAMES) if found["x_test"] or found["y_test"] else ["x", "y"]
+    for role in roles:
+        if len(found[role]) != 1:
+            fault = f"several arrays that could be {role}" if found[role] else f"no array {role}"
+            raise ValueError(
+                f"{path} has {fault}; it holds {names}. Write it with "
+                "np.savez(path, x=inputs, y=labels), and optionally x_test and y_test."
+            )
+    return {role: found[role][0] for role in roles}
+
+
+def _read_array(archive: np.lib.npyio.NpzFile, name: str, path: Path) -> np.ndarray:
+    try:
+        return archive[name]
+    except ValueError as error:
+        raise ValueError(
+            f"Cannot read {name} in {path}: {str(error).rstrip('.')}. Only plain arrays are read, "
+            "since pickle can run code. Convert objects with .astype(float) or .astype(str)."
+        ) from None

@@ -1,0 +1,21 @@
+"""Train a network and measure its layers: one pure run, or a sweep over many seeds."""
+
+from jaxgibbs.flow._files import FORMAT_VERSION, load, save
+from jaxgibbs.flow._measure import Measurement, measure
+from jaxgibbs.flow._run import History, run
+from jaxgibbs.flow._steps import log_steps, steps_per_epoch
+from jaxgibbs.flow._sweep import DivergenceWarning, sweep
+
+__all__ = [
+    "FORMAT_VERSION",
+    "DivergenceWarning",
+    "History",
+    "Measurement",
+    "load",
+    "log_steps",
+    "measure",
+    "run",
+    "save",
+    "steps_per_epoch",
+    "sweep",
+]

@@ -1,0 +1,181 @@
+"""One seed's work as three pure functions, which `run` and `sweep` both drive."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxgibbs.flow import _arguments, _steps
+from jaxgibbs.flow._arguments import Estimators, Examples
+from jaxgibbs.flow._measure import Measurement, cross_entropy, measure_examples
+from jaxgibbs.networks import Network, Variables
+
+_STATIC = {"static": True}
+
+
+class Keys(NamedTuple):
+    """Separate streams, so that what is measured, and when, never changes the training."""
+
+    init: jax.Array
+    order: jax.Array
+    train: jax.Array
+    measure: jax.Array
+
+
+class State(NamedTuple):
+    """One seed between two steps.
+
+    The step number travels apart from it: shared by all seeds, it lets a vmapped `cond` run only
+    one branch.
+    """
+
+    keys: Keys
+    variables: Variables
+    optimizer: optax.OptState
+    order: jax.Array | None  # this epoch's permutation of the examples; None for a full batch
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What all seeds share. The data are leaves; the rest decides what is compiled."""
+
+    train: Examples
+    splits: tuple[Examples, ...]
+    split_names: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
+    net: Network = dataclasses.field(metadata=_STATIC)
+    widths: tuple[int, ...] = dataclasses.field(metadata=_STATIC)
+    optimizer: optax.GradientTransformation = dataclasses.field(metadata=_STATIC)
+    batch_size: int = dataclasses.field(metadata=_STATIC)
+    estimators: Estimators = dataclasses.field(metadata=_STATIC)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return _steps.steps_per_epoch(len(self.train.x), self.batch_size)
+
+    def start(self, key: jax.Array) -> State:
+        keys = Keys(*jax.random.split(key, len(Keys._fields)))
+        variables = dict(self.net.init(keys.init, self.train.x[:1]))
+        shuffled = self.steps_per_epoch > 1
+        order = jnp.zeros(len(self.train.x), jnp.int32) if shuffled else None
+        return State(keys, variables, self.optimizer.init(variables["params"]), order)
+
+    def train_step(self, step: jax.Array, state: State) -> State:
+        """The state after `step + 1` updates, from the state after `step`."""
+        epoch, batch = jnp.divmod(step, self.steps_per_epoch)
+        order = state.order
+        if order is not None:
+            order = jax.lax.cond(batch == 0, lambda: self._shuffle(state, epoch), lambda: order)
+
+        def loss(params: Any, examples: Examples) -> tuple[jax.Array, dict[str, Any]]:
+            variables: Variables = {**state.variables, "params": params}
+            if self.net.train is None:
+                logits = self.net.apply(variables, examples.x)["logits"]
+            else:
+                key = jax.random.fold_in(state.keys.train, step)
+                logits, variables = self.net.train(key, variables, examples.x)
+            others = {name: tree for name, tree in variables.items() if name != "params"}
+            return cross_entropy(logits, examples.y).mean(), others
+
+        def on_batch(function: Callable[..., Any], params: Any) -> Any:
+            return self._on_batch(lambda examples: function(params, examples), order, batch)
+
+        params = state.variables["params"]
+        (value, others), grads = on_batch(jax.value_and_grad(loss, has_aux=True), params)
+        # Line searches and Polyak steps need these extras; other optimisers ignore them.
+        updates, optimizer_state = optax.with_extra_args_support(self.optimizer).update(
+            grads,
+            state.optimizer,
+            params,
+            value=value,
+            grad=grads,
+            value_fn=lambda params: on_batch(loss, params)[0],
+        )
+        variables = {**state.variables, **others, "params": optax.apply_updates(params, updates)}
+        return State(state.keys, variables, optimizer_state, order)
+
+    def observe(self, step: jax.Array, state: State) -> Measurement:
+        """The measurements of all splits, stacked along a first axis."""
+        key = jax.random.fold_in(state.keys.measure, step)
+        found = [
+            measure_examples(
+                jax.random.fold_in(key, index),
+                state.variables,
+                examples,
+                net=self.net,
+                estimators=self.estimators,
+            )
+            for index, examples in enumerate(self.splits)
+        ]
+        return jax.tree.map(lambda *values: jnp.stack(values), *found)
+
+    def _shuffle(self, state: State, epoch: jax.Array) -> jax.Array:
+        key = jax.random.fold_in(state.keys.order, epoch)
+        return jax.random.permutation(key, jnp.arange(len(self.train.x), dtype=jnp.int32))
+
+    def _on_batch(
+        self, function: Callable[[Examples], Any], order: jax.Array | None, batch: jax.Array
+    ) -> Any:
+        if order is None:
+            # With no gather, all seeds share the inputs, and vmap makes one wide product of them.
+            return function(self.train)
+
+        def on_rows(size: int) -> Any:
+            rows = jax.lax.dynamic_slice_in_dim(order, batch * self.batch_size, size)
+            return function(Examples(self.train.x[rows], self.train.y[rows]))
+
+        full_batches, rest = divmod(len(order), self.batch_size)
+        if rest == 0:
+            return on_rows(self.batch_size)
+        # The last batch keeps its true size, since padding would leak into batch statistics.
+        return jax.lax.cond(
+            batch < full_batches, lambda: on_rows(self.batch_size), lambda: on_rows(rest)
+        )
+
+
+def make_job(
+    key: jax.Array,
+    net: Any,
+    train: Any,
+    *,
+    optimizer: Any,
+    batch_size: int | None,
+    splits: Any,
+    estimators: Any,
+) -> Job:
+    """Checks the arguments of `run` and `sweep`, and puts the data on the device."""
+    net = _arguments.checked_network(net)
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(f"optimizer must be one like optax.adam(1e-3), but is {optimizer!r}.")
+    splits = {"train": train} if splits is None else splits
+    _arguments.require_names(splits, "splits", '{"train": train, "test": test}')
+
+    x = _arguments.checked_inputs(train, "train")
+    _steps.steps_per_epoch(len(x), batch_size)
+    variables = jax.eval_shape(lambda key, x: net.init(key, x[:1]), key, x)
+    widths = _arguments.layer_widths(net, variables, x)
+
+    def checked_split(name: str, data: Any) -> Examples:
+        # The training inputs are usually measured too, and need no second copy.
+        shared = isinstance(data, tuple | list) and len(data) == 2 and data[0] is train[0]
+        inputs = x if shared else _arguments.checked_inputs(data, name)
+        if inputs.shape[1:] != x.shape[1:]:
+            raise ValueError(
+                f"Each {name} input has shape {inputs.shape[1:]}, but each training input has "
+                f"shape {x.shape[1:]}. They must agree."
+            )
+        return _arguments.checked_examples(inputs, data[1], widths["logits"], name)
+
+    return Job(
+        train=checked_split("train", train),
+        splits=tuple(checked_split(name, data) for name, data in splits.items()),
+        split_names=tuple(splits),
+        net=net,
+        widths=tuple(widths.values()),
+        optimizer=optimizer,
+        batch_size=int(min(batch_size or len(x), len(x))),
+        estimators=_arguments.checked_estimators(estimators),
+    )

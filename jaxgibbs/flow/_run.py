@@ -1,0 +1,106 @@
+"""One seed, trained and measured in one pure function."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxgibbs import _checks, information
+from jaxgibbs.flow._job import Job, State, make_job
+from jaxgibbs.flow._measure import Measurement
+from jaxgibbs.flow._steps import steps_to_measure
+from jaxgibbs.networks import Network, Variables
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class History(Measurement):
+    """The measurements of one run: a sweep's variables and axes, less the seed.
+
+    Attributes:
+        i_x: I(X;F) in bits, over (step, split, layer, estimator); so are `i_y` and `i_xbar`.
+        loss: the mean cross-entropy in nats, over (step, split); so is `accuracy`.
+        diverged: whether a weight or the loss was not finite at any measured step.
+        step: the number of updates made before each measurement.
+        epoch: the same, counted in epochs.
+        splits: the names along the split axis; `layers` and `estimators` name the other two.
+    """
+
+    step: jax.Array
+    epoch: jax.Array
+    splits: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+
+
+def run(
+    key: jax.Array,
+    net: Network,
+    train: tuple[Any, Any],
+    *,
+    optimizer: optax.GradientTransformation,
+    epochs: int,
+    batch_size: int | None,
+    splits: Mapping[str, tuple[Any, Any]] | None = None,
+    estimators: Mapping[str, information.Estimator] | None = None,
+    measure_at: Iterable[int] | None = None,
+) -> tuple[Variables, History]:
+    """Trains one seed on the cross-entropy, and measures it on the way.
+
+    It is pure: `jit` it, `vmap` it over keys or learning rates, or differentiate it. The arguments
+    are those of `sweep`, whose seed `i` is `run(jax.random.fold_in(key, i), ...)`.
+
+    Returns:
+        The variables after the last epoch, and the `History`.
+
+    >>> from jaxgibbs import datasets, networks
+    >>> train, _ = datasets.load("synthetic")
+    >>> variables, history = run(
+    ...     jax.random.key(0), networks.mlp((8, 6, 2)), train,
+    ...     optimizer=optax.adam(0.01), epochs=3, batch_size=None,
+    ... )
+    >>> history.step.tolist(), history.i_x.shape
+    ([0, 1, 2, 3], (4, 1, 3, 1))
+    """
+    key = _checks.single_key(key)
+    job = make_job(
+        key,
+        net,
+        train,
+        optimizer=optimizer,
+        batch_size=batch_size,
+        splits=splits,
+        estimators=estimators,
+    )
+    steps = steps_to_measure(measure_at, epochs, job.steps_per_epoch)
+    return _run(key, job, steps, last_step=int(epochs) * job.steps_per_epoch)
+
+
+@functools.partial(jax.jit, static_argnames="last_step")
+def _run(key: jax.Array, job: Job, steps: jax.Array, last_step: int) -> tuple[Variables, History]:
+    state = job.start(key)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(job.observe, steps[0], state))
+
+    def record(step: Any, state: State, rows: Measurement) -> Measurement:
+        row = jnp.searchsorted(steps, step)
+        due = steps.at[row].get(mode="clip") == step
+        found = jax.lax.cond(due, lambda: job.observe(step, state), lambda: blank)
+        # A step that is not due writes a blank into the next row, ahead of its true value.
+        return jax.tree.map(lambda old, new: old.at[row].set(new, mode="drop"), rows, found)
+
+    def advance(step: jax.Array, carry: tuple[State, Measurement]) -> tuple[State, Measurement]:
+        state, rows = carry
+        return job.train_step(step, state), record(step, state, rows)
+
+    # One loop of fixed length, unlike a loop per gap between measurements, can be differentiated.
+    rows = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(steps), *leaf.shape)), blank)
+    state, rows = jax.lax.fori_loop(0, last_step, advance, (state, rows))
+    rows = record(last_step, state, rows)
+    return state.variables, History(
+        **vars(rows) | {"diverged": rows.diverged.any()},
+        step=steps,
+        epoch=steps / job.steps_per_epoch,
+        splits=job.split_names,
+    )

@@ -1,0 +1,231 @@
+"""The Gibbs measure of a layer and its information (Lan & Barner, sections 3.2 and 5)."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgibbs import _checks, _labels
+from jaxgibbs._sums import Total, add_totals, sum_over_chunks
+from jaxgibbs.information._estimator import Information, activation_matrix, labels_and_classes
+
+
+class Entropies(NamedTuple):
+    """Entropies of a layer's Gibbs measure F, in nats.
+
+    Attributes:
+        h_f: H(F), of the measure averaged over all examples.
+        h_f_given_x: H(F|X), the mean of each example's own entropy.
+        h_f_given_y: H(F|Y), of the measure averaged within a class, weighted by class frequency.
+    """
+
+    h_f: jax.Array
+    h_f_given_x: jax.Array
+    h_f_given_y: jax.Array
+
+
+class GibbsState(NamedTuple):
+    """The sums over examples from which all Gibbs quantities follow. See `gibbs_state`.
+
+    Every leaf is additive, so `jax.lax.psum(state, axis_name)` merges states across devices.
+
+    Attributes:
+        examples: how many examples were seen.
+        probabilities: (classes, units), their Gibbs measures summed by class.
+        entropy: the sum of their entropies, in nats.
+    """
+
+    examples: Total
+    probabilities: Total
+    entropy: Total
+
+    def merge(self, other: "GibbsState") -> "GibbsState":
+        """The state of both sets of examples together. Rounding does not build up."""
+        mine, theirs = self.probabilities.rounded.shape, other.probabilities.rounded.shape
+        if mine != theirs:
+            raise ValueError(
+                f"Cannot merge states of (classes, units) {mine} and {theirs}. "
+                "They must come from the same layer, with the same num_classes."
+            )
+        return _merge(self, other)
+
+    def entropies(self) -> Entropies:
+        """H(F), H(F|X) and H(F|Y) of the examples seen, in nats."""
+        shape = self.probabilities.rounded.shape
+        if len(shape) != 2:
+            raise ValueError(
+                f"This is a batch of states, of shape {shape[:-2]}. Map over it with jax.vmap, "
+                "or merge it with jax.tree.map(lambda leaf: leaf.sum(0), states)."
+            )
+        if not _checks.is_traced(self.examples.rounded) and not np.any(self.examples.rounded):
+            raise ValueError("The state holds no examples. Merge in a batch that has some.")
+        return _entropies(self)
+
+    def information(self) -> Information:
+        """I(X;F), I(Y;F) and I(Xbar;F) of the examples seen, in bits."""
+        return _information(self.entropies())
+
+
+def gibbs_log_probs(activations: Any) -> jax.Array:
+    """The Gibbs measure of a layer: `log P(F = n | x) = log softmax(a(x))_n`, in nats.
+
+    Args:
+        activations: (examples, ...). All axes but the first are flattened into units.
+
+    Returns:
+        Log-probabilities of shape (examples, units).
+
+    >>> np.exp(gibbs_log_probs([[0.0, 0.0], [50.0, 0.0]])).round(3).tolist()
+    [[0.5, 0.5], [1.0, 0.0]]
+    """
+    matrix = activation_matrix(activations)
+    log_probs = jax.nn.log_softmax(matrix)
+    _explain_nan(log_probs.max(), matrix)
+    return log_probs
+
+
+def gibbs(activations: Any, labels: Any, *, num_classes: int | None = None) -> Information:
+    """The information in a layer's Gibbs measure `P = softmax(activations)`, in bits.
+
+        I(X;F) = H(mean_x P) - mean_x H(P)
+        I(Y;F) = H(mean_x P) - sum_y p(y) H(mean_{x with label y} P)
+
+    `p(y)` is the class frequency. These are exact for the channel that draws one unit from `P`,
+    so `0 <= I(Y;F) <= I(X;F) <= log2(units)`. Reference: Lan & Barner (2020), section 5.
+
+    Args:
+        activations: (examples, ...). Post-activations of a hidden layer, or the output's logits.
+            A unit at -inf has probability 0.
+        labels: (examples,), (examples, 1) or one-hot. Any class values, unless `num_classes` is
+            given: then they lie in `range(num_classes)`.
+        num_classes: needed only when the labels are traced.
+
+    Raises:
+        ValueError: for a label out of range or an activation that is NaN or +inf. Under a trace
+            the result is NaN instead.
+
+    Four examples each pick a unit of their own, in two classes:
+
+    >>> [round(float(bits), 3) for bits in gibbs(50 * np.eye(4), [0, 1, 0, 1])]
+    [2.0, 1.0, 1.0]
+    """
+    return _checked_state(activations, labels, num_classes).information()
+
+
+def gibbs_entropies(activations: Any, labels: Any, *, num_classes: int | None = None) -> Entropies:
+    """H(F), H(F|X) and H(F|Y) of a layer's Gibbs measure, in nats. Arguments are as in `gibbs`.
+
+    >>> [round(float(nats), 3) for nats in gibbs_entropies(50 * np.eye(4), [0, 1, 0, 1])]
+    [1.386, 0.0, 0.693]
+    """
+    return _checked_state(activations, labels, num_classes).entropies()
+
+
+def gibbs_state(
+    activations: Any, labels: Any, *, num_classes: int, where: Any = None
+) -> GibbsState:
+    """Summarises one batch, for data that comes in pieces or lies on several devices.
+
+    Args:
+        activations: as in `gibbs`.
+        labels: as in `gibbs`, in `range(num_classes)`.
+        num_classes: required, since one batch may lack some classes.
+        where: (examples,) booleans. Rows marked False, such as padding, are ignored.
+
+    >>> first = gibbs_state([[50.0, 0.0]], [0], num_classes=2)
+    >>> second = gibbs_state([[0.0, 50.0]], [1], num_classes=2)
+    >>> round(float(first.merge(second).information().i_y), 3)
+    1.0
+    """
+    num_classes = _checks.whole_number(num_classes, "num_classes")
+    if where is not None:
+        where, labels = _checks.as_array(where), _checks.as_array(labels)
+        if where.dtype != bool or where.shape != labels.shape[:1]:
+            raise ValueError(
+                f"where must hold one boolean per label, in shape {labels.shape[:1]}, "
+                f"but has shape {where.shape} and dtype {where.dtype}."
+            )
+        # Padding may carry any label, so it becomes class 0 before labels are checked.
+        one_hot = labels.ndim == 2 and labels.shape[1] > 1
+        class_zero = np.arange(labels.shape[1]) == 0 if one_hot else False
+        labels = jnp.where(where.reshape(-1, *[1] * (labels.ndim - 1)), labels, class_zero)
+    return _checked_state(activations, labels, num_classes, where)
+
+
+def _checked_state(
+    activations: Any, labels: Any, num_classes: int | None, where: Any = None
+) -> GibbsState:
+    matrix = activation_matrix(activations)
+    indices, num_classes = labels_and_classes(labels, num_classes)
+    _checks.same_length(matrix, indices, "activations")
+    if where is not None:
+        matrix = jnp.where(where[:, None], matrix, 0)
+    state = _state(matrix, indices, where, num_classes)
+    _explain_nan(state.entropy.rounded, matrix)
+    return state
+
+
+def _explain_nan(summary: jax.Array, matrix: jax.Array) -> None:
+    """Searches the activations only once a result is NaN, so that good input pays nothing."""
+    if not _checks.is_traced(summary) and np.isnan(summary):
+        peaks = np.max(np.asarray(matrix), axis=1)
+        example = np.argmin(np.isfinite(peaks))
+        found = "NaN" if np.isnan(peaks[example]) else f"{peaks[example]} as the largest value"
+        raise ValueError(
+            f"activations of example {example} hold {found}, so they have no Gibbs measure. "
+            "Check the inputs, and whether training has diverged."
+        )
+
+
+@functools.partial(jax.jit, static_argnames="num_classes")
+def _state(
+    matrix: jax.Array, indices: jax.Array, where: jax.Array | None, num_classes: int
+) -> GibbsState:
+    counts = jnp.ones(len(matrix), matrix.dtype) if where is None else where.astype(matrix.dtype)
+    counts = jnp.where(indices == _labels.INVALID, jnp.nan, counts)
+
+    def summarize(rows: jax.Array, indices: jax.Array, counts: jax.Array) -> GibbsState:
+        shifted = rows - jax.lax.stop_gradient(rows.max(axis=1, keepdims=True))
+        weights = jnp.exp(shifted)
+        partition = weights.sum(axis=1)
+        # The guard keeps 0 * -inf out of both the value and the gradient.
+        mean_shifted = (weights * jnp.where(weights > 0, shifted, 0)).sum(axis=1) / partition
+        entropy = (counts * (jnp.log(partition) - mean_shifted)).sum()
+        # A product with one-hot rows is both faster and more accurate than a scatter.
+        shares = jax.nn.one_hot(indices, num_classes, dtype=rows.dtype)
+        table = jnp.matmul((shares * (counts / partition)[:, None]).T, weights, precision="highest")
+        return GibbsState(Total.of(counts.sum()), Total.of(table), Total.of(entropy))
+
+    return sum_over_chunks(summarize, matrix, indices, counts)
+
+
+_merge = jax.jit(add_totals)
+
+
+def _entropy(masses: jax.Array) -> jax.Array:
+    """The entropy of each row once it is normalised; 0 for an empty row."""
+    totals = masses.sum(axis=-1, keepdims=True)
+    probs = masses / jnp.where(totals > 0, totals, 1)
+    return (probs * -jnp.log(jnp.where(probs > 0, probs, 1))).sum(axis=-1)
+
+
+@jax.jit
+def _entropies(state: GibbsState) -> Entropies:
+    table = state.probabilities.value
+    frequencies = table.sum(axis=1) / table.sum()
+    return Entropies(
+        h_f=_entropy((table / table.sum()).sum(axis=0)),
+        h_f_given_x=state.entropy.value / state.examples.value,
+        h_f_given_y=(frequencies * _entropy(table)).sum(),
+    )
+
+
+@jax.jit
+def _information(entropies: Entropies) -> Information:
+    # Neither difference can be negative but for rounding. NaN passes through the maximum.
+    i_y = jnp.maximum(entropies.h_f - entropies.h_f_given_y, 0) / math.log(2)
+    i_xbar = jnp.maximum(entropies.h_f_given_y - entropies.h_f_given_x, 0) / math.log(2)
+    return Information(i_x=i_y + i_xbar, i_y=i_y, i_xbar=i_xbar)
