@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 # Short enough that a plain float32 sum is accurate and a chunk's activations stay in cache.
-CHUNK_ROWS = 1024
+CHUNK_ROWS = 512
 
 Totals = TypeVar("Totals")
 
@@ -25,6 +25,17 @@ class Total(NamedTuple):
     @property
     def value(self) -> jax.Array:
         return self.rounded + self.lost
+
+
+def nonnegative_sum(terms: jax.Array) -> Total:
+    """The sum over the last axis, accurate in whatever order the backend adds.
+
+    In a plain sum, near-equal terms all round the same way: in a wide layer, 1e-4 bits and more.
+    """
+    # Passing through a number above the sum puts each term on a grid where addition is exact.
+    ceiling = 2 * jax.lax.stop_gradient(terms.sum(axis=-1, keepdims=True))
+    coarse = (terms + ceiling) - ceiling
+    return Total(coarse.sum(axis=-1), (terms - coarse).sum(axis=-1))
 
 
 def _two_sum(a: jax.Array, b: jax.Array) -> Total:

@@ -38,7 +38,7 @@ def checked_inputs(data: Any, split: str) -> jax.Array:
     name = f"The {split} inputs"
     x = _checks.real_rows(data[0], name)
     dtype = jax.dtypes.canonicalize_dtype(np.dtype(x.dtype).newbyteorder("="))
-    if not _checks.is_traced(x) and dtype != bool:
+    if not _checks.is_traced(x) and dtype != np.bool_:
         _require_in_range(np.asarray(x), dtype, name)
     return jnp.asarray(x if isinstance(x, jax.Array) else x.astype(dtype, copy=False))
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -71,11 +72,13 @@ def _compile(job: Job, key: jax.Array, size: int) -> tuple[list[jax.stages.Compi
     """The three programs, and the most memory that they take by the compiler's own count."""
     seeds, step = np.zeros(size, np.int32), np.int32(0)
     states = _start.eval_shape(job, key, seeds)
-    programs = [
-        _start.lower(job, key, seeds).compile(),
-        _advance.lower(job, states, step, step).compile(),
-        _observe.lower(job, states, step).compile(),
+    lowered = [
+        _start.lower(job, key, seeds),
+        _advance.lower(job, states, step, step),
+        _observe.lower(job, states, step),
     ]
+    with ThreadPoolExecutor() as pool:
+        programs = list(pool.map(jax.stages.Lowered.compile, lowered))
     analyses: list[Any] = [program.memory_analysis() for program in programs]
     scratch = max(analysis.temp_size_in_bytes for analysis in analyses)
     return programs, _memory.size_in_bytes(states) + scratch

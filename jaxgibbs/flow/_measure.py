@@ -16,7 +16,7 @@ from jaxgibbs.flow import _arguments
 from jaxgibbs.flow._arguments import Estimators, Examples
 from jaxgibbs.networks import Network, Variables
 
-QUANTITIES = ("i_x", "i_y", "i_xbar", "loss", "accuracy")
+_QUANTITIES = ("i_x", "i_y", "i_xbar", "loss", "accuracy")
 
 
 @jax.tree_util.register_dataclass
@@ -128,7 +128,9 @@ def measure_examples(
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in checked]).all()
     values = (*jnp.unstack(bits, axis=-1), *(t.value / len(examples.x) for t in (loss, correct)))
     return Measurement(
-        **{name: jnp.where(finite, v, jnp.nan) for name, v in zip(QUANTITIES, values, strict=True)},
+        **{
+            name: jnp.where(finite, v, jnp.nan) for name, v in zip(_QUANTITIES, values, strict=True)
+        },
         diverged=~finite,
         layers=tuple(widths),
         estimators=tuple(name for name, _ in estimators),

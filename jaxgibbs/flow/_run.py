@@ -99,7 +99,7 @@ def _run(key: jax.Array, job: Job, steps: jax.Array, last_step: int) -> tuple[Va
     state, rows = jax.lax.fori_loop(0, last_step, advance, (state, rows))
     rows = record(last_step, state, rows)
     return state.variables, History(
-        **vars(rows) | {"diverged": rows.diverged.any()},
+        **vars(dataclasses.replace(rows, diverged=rows.diverged.any())),
         step=steps,
         epoch=steps / job.steps_per_epoch,
         splits=job.split_names,

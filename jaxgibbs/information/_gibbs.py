@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgibbs import _checks, _labels
-from jaxgibbs._sums import Total, add_totals, sum_over_chunks
+from jaxgibbs._sums import Total, add_totals, nonnegative_sum, sum_over_chunks
 from jaxgibbs.information._estimator import Information, activation_matrix, labels_and_classes
 
 
@@ -185,7 +185,6 @@ def _state(
     matrix: jax.Array, indices: jax.Array, where: jax.Array | None, num_classes: int
 ) -> GibbsState:
     counts = jnp.ones(len(matrix), matrix.dtype) if where is None else where.astype(matrix.dtype)
-    counts = jnp.where(indices == _labels.INVALID, jnp.nan, counts)
 
     def summarize(rows: jax.Array, indices: jax.Array, counts: jax.Array) -> GibbsState:
         shifted = rows - jax.lax.stop_gradient(rows.max(axis=1, keepdims=True))
@@ -193,33 +192,35 @@ def _state(
         partition = weights.sum(axis=1)
         # The guard keeps 0 * -inf out of both the value and the gradient.
         mean_shifted = (weights * jnp.where(weights > 0, shifted, 0)).sum(axis=1) / partition
-        entropy = (counts * (jnp.log(partition) - mean_shifted)).sum()
+        entropy = nonnegative_sum(counts * (jnp.log(partition) - mean_shifted))
         # A product with one-hot rows is both faster and more accurate than a scatter.
         shares = jax.nn.one_hot(indices, num_classes, dtype=rows.dtype)
         table = jnp.matmul((shares * (counts / partition)[:, None]).T, weights, precision="highest")
-        return GibbsState(Total.of(counts.sum()), Total.of(table), Total.of(entropy))
+        return GibbsState(Total.of(counts.sum()), Total.of(table), entropy)
 
-    return sum_over_chunks(summarize, matrix, indices, counts)
+    state = sum_over_chunks(summarize, matrix, indices, counts)
+    spoiler = jnp.where((indices == _labels.INVALID).any(), jnp.nan, 1)
+    return jax.tree.map(lambda leaf: leaf * spoiler, state)
 
 
 _merge = jax.jit(add_totals)
 
 
-def _entropy(masses: jax.Array) -> jax.Array:
-    """The entropy of each row once it is normalised; 0 for an empty row."""
-    totals = masses.sum(axis=-1, keepdims=True)
-    probs = masses / jnp.where(totals > 0, totals, 1)
-    return (probs * -jnp.log(jnp.where(probs > 0, probs, 1))).sum(axis=-1)
-
-
 @jax.jit
 def _entropies(state: GibbsState) -> Entropies:
-    table = state.probabilities.value
-    frequencies = table.sum(axis=1) / table.sum()
+    by_class = state.probabilities.value
+    # The last row pools all classes, so that one pass serves H(F) too.
+    table = jnp.vstack([by_class, by_class.sum(axis=0)])
+    masses = nonnegative_sum(table).value
+    probs = table / jnp.where(masses > 0, masses, 1)[:, None]
+    entropies = nonnegative_sum(probs * -jnp.log(jnp.where(probs > 0, probs, 1))).value
+    h_f = entropies[-1]
+    # Averaging the gaps to H(F) keeps rounding in the frequencies from scaling the whole.
+    gap = (masses[:-1] / masses[-1] * (h_f - entropies[:-1])).sum()
     return Entropies(
-        h_f=_entropy((table / table.sum()).sum(axis=0)),
+        h_f=h_f,
         h_f_given_x=state.entropy.value / state.examples.value,
-        h_f_given_y=(frequencies * _entropy(table)).sum(),
+        h_f_given_y=jnp.maximum(h_f - gap, 0),
     )
 
 

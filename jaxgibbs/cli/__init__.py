@@ -1,0 +1,17 @@
+"""The `jaxgibbs` command."""
+
+import typer
+
+from jaxgibbs.cli._flow import flow_command
+from jaxgibbs.cli._plot import plot_command
+
+__all__ = ["app"]
+
+app = typer.Typer(
+    help="Gibbs measures for neural networks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("flow")(flow_command)
+app.command("plot")(plot_command)

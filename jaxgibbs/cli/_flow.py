@@ -1,0 +1,143 @@
+"""`jaxgibbs flow`."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import optax
+import typer
+
+from jaxgibbs import datasets, flow, networks
+from jaxgibbs.cli import _choices, _output, _table
+from jaxgibbs.cli._choices import Activation, Initializer, Optimizer
+
+
+def _by_data(synthetic: Any, other: Any, help: str, **options: Any) -> Any:
+    """An option whose default depends on the data."""
+    return typer.Option(
+        help=help, show_default=f"{synthetic} if synthetic, else {other}", **options
+    )
+
+
+def flow_command(
+    data: Annotated[
+        str,
+        typer.Option(help=f"{', '.join(datasets.NAMES)}, a folder of IDX files, or an .npz file."),
+    ] = "synthetic",
+    widths: Annotated[
+        str | None, _by_data("8,6,2", "96,32,CLASSES", "Units in each layer, the output last.")
+    ] = None,
+    activation: Annotated[Activation, typer.Option(help="Of the hidden layers.")] = Activation.relu,
+    initializer: Annotated[
+        Initializer | None, _by_data("glorot_uniform", "lecun_normal", "Of the weights.")
+    ] = None,
+    optimizer: Annotated[Optimizer, typer.Option(help="From optax.")] = Optimizer.adam,
+    learning_rate: Annotated[float | None, _by_data(0.01, 0.001, "Constant.")] = None,
+    momentum: Annotated[float | None, typer.Option(help="For sgd.")] = None,
+    weight_decay: Annotated[
+        float | None, typer.Option(help="For adamw.", show_default="0.0001")
+    ] = None,
+    batch_size: Annotated[int | None, _by_data("all", 128, "Examples per step.", min=1)] = None,
+    epochs: Annotated[int | None, _by_data(1000, 300, "Passes over the data.", min=0)] = None,
+    seeds: Annotated[int, typer.Option(help="How many runs.", min=1)] = 50,
+    key: Annotated[
+        int, typer.Option(help="The random key that all seeds come from.", min=0, max=2**32 - 1)
+    ] = 0,
+    log_steps: Annotated[
+        int | None,
+        typer.Option(help="Measure at this many log-spaced steps, not each epoch.", min=2),
+    ] = None,
+    group_size: Annotated[
+        int | None, typer.Option(help="Seeds per vmapped batch.", show_default="automatic", min=1)
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="Writes OUTPUT.nc and OUTPUT.png.", show_default="flow-DATA"
+        ),
+    ] = None,
+    overwrite: _output.Overwrite = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
+) -> None:
+    """Train many seeds of an MLP, and measure what each layer knows.
+
+    With no options, this is Lan & Barner's MLP1 on their synthetic images.
+    """
+    with _output.short_errors(), warnings.catch_warnings():
+        # The table names diverged seeds.
+        warnings.simplefilter("ignore", flow.DivergenceWarning)
+        defaults = _choices.MLP1 if data == "synthetic" else _choices.MLP4
+        initializer = initializer or defaults.initializer
+        batch_size = batch_size or defaults.batch_size
+        epochs = defaults.epochs if epochs is None else epochs
+        learning_rate = defaults.learning_rate if learning_rate is None else learning_rate
+        settings = _choices.optimizer_settings(optimizer, learning_rate, momentum, weight_decay)
+
+        result_path, figure_path = _output_paths(output, data)
+        for path in (result_path, figure_path):
+            _output.require_writable(path, overwrite=overwrite)
+
+        splits = _choices.read_data(data)
+        classes = 1 + max(int(y.max()) for _, y in splits.values())
+        layer_widths = (*defaults.hidden_widths, classes)
+        if widths is not None:
+            layer_widths = _choices.parse_widths(widths, classes)
+        last_step = epochs * flow.steps_per_epoch(len(splits["train"][0]), batch_size)
+        typer.echo(
+            f"{data}: {activation} MLP {'-'.join(map(str, layer_widths))}, "
+            f"{optimizer} at {learning_rate:g}, batch {batch_size or 'all'}"
+        )
+        result = flow.sweep(
+            jax.random.key(key),
+            networks.mlp(
+                layer_widths,
+                activation=getattr(jax.nn, activation),
+                initializer=getattr(jax.nn.initializers, initializer)(),
+            ),
+            splits["train"],
+            optimizer=getattr(optax, optimizer)(**settings),
+            epochs=epochs,
+            batch_size=batch_size,
+            seeds=seeds,
+            splits=splits,
+            measure_at=None if log_steps is None else flow.log_steps(last_step, log_steps),
+            group_size=group_size,
+            progress=not quiet,
+            notes={
+                "data": data,
+                "activation": activation,
+                "initializer": initializer,
+                "optimizer": optimizer,
+                **settings,
+            },
+        )
+        _deliver(result, result_path, figure_path, overwrite=overwrite)
+
+
+def _output_paths(output: Path | None, data: str) -> tuple[Path, Path]:
+    default = f"flow-{Path(data).resolve().name.removesuffix('.npz')}"
+    if output is None:
+        output = Path(default)
+    elif output.is_dir():
+        output /= default
+    # Only our own suffixes are dropped, so that a name like lr0.01 stays whole.
+    stem = output.with_suffix("") if output.suffix in (".nc", ".png") else output
+    return Path(f"{stem}.nc"), Path(f"{stem}.png")
+
+
+def _deliver(result: Any, result_path: Path, figure_path: Path, *, overwrite: bool) -> None:
+    """Saves before printing and prints even if saving fails, so one fault never costs both."""
+    try:
+        # Another run may have taken the name while this one trained.
+        if not overwrite and (result_path.exists() or figure_path.exists()):
+            result_path = _output.free_name(result_path)
+            figure_path = _output.free_name(result_path.with_suffix(".png"))
+        flow.save(result, result_path, overwrite=overwrite)
+    finally:
+        _table.print_summary(result)
+    typer.echo(f"Result: {result_path}")
+    if overwrite:
+        # If drawing fails, the old figure must not pass for the new result's.
+        figure_path.unlink(missing_ok=True)
+    _output.write_overview(result, figure_path)

@@ -1,0 +1,58 @@
+"""What the commands leave behind: short errors, and files that replace nothing unasked."""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxgibbs import plot
+
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
+
+
+@contextlib.contextmanager
+def short_errors() -> Iterator[None]:
+    """The library's errors name their cause, so a traceback would add nothing."""
+    try:
+        yield
+    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+def require_writable(path: Path, *, overwrite: bool) -> None:
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give --output a file name.")
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists. Choose another --output, or pass --overwrite.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=path.parent) as probe:
+            probe.write(b"\0")
+    except OSError as error:
+        raise OSError(
+            f"Cannot write in {path.parent.absolute()}: {error.strerror}. Choose another --output."
+        ) from None
+
+
+def free_name(path: Path) -> Path:
+    """`path`, or a numbered name beside it if something is there."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(name for name in itertools.chain([path], numbered) if not name.exists())
+
+
+def write_overview(result: Any, path: Path, **selection: str | None) -> None:
+    import matplotlib.pyplot as plt
+
+    # No window is ever shown, and a stale DISPLAY must not cost the figure.
+    plt.switch_backend("agg")
+    figure = plot.overview(result, **selection)
+    try:
+        figure.savefig(path, dpi=110)
+    finally:
+        plt.close(figure)
+    typer.echo(f"Figure: {path}")

@@ -1,0 +1,36 @@
+"""`jaxgibbs plot`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxgibbs import flow
+from jaxgibbs.cli import _output
+
+
+def plot_command(
+    file: Annotated[Path, typer.Argument(help="A result saved by jaxgibbs flow or flow.save.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            help="The figure: .png, .pdf or .svg.",
+            show_default="FILE as .png, numbered if that exists",
+        ),
+    ] = None,
+    split: Annotated[str | None, typer.Option(show_default="the first")] = None,
+    estimator: Annotated[str | None, typer.Option(show_default="the first")] = None,
+    overwrite: _output.Overwrite = False,
+) -> None:
+    """Draw a saved result."""
+    with _output.short_errors():
+        result = flow.load(file)
+        if output is None:
+            output = file.with_suffix(".png")
+            output = output if overwrite else _output.free_name(output)
+        elif not output.suffix and not output.is_dir():
+            output = output.with_suffix(".png")
+        _output.require_writable(output, overwrite=overwrite)
+        _output.write_overview(result, output, split=split, estimator=estimator)

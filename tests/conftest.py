@@ -1,0 +1,48 @@
+import socket
+
+import hypothesis
+import jax
+import matplotlib
+import pytest
+
+matplotlib.use("agg")
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch, tmp_path):
+    """No test reaches another host, or the user's own downloads."""
+    look_up = socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        assert host == "127.0.0.1", f"a test tried to reach {host}"
+        return look_up(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    import matplotlib.pyplot as plt
+
+    plt.close("all")
+
+
+@pytest.fixture(scope="session")
+def _small_result():
+    import support
+
+    return support.small_sweep()
+
+
+@pytest.fixture
+def result(_small_result):
+    return _small_result.copy(deep=True)

@@ -1,0 +1,64 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from jaxgibbs import flow, plot
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "runs" / "result.nc"
+
+
+def test_a_result_comes_back_unchanged(result, path):
+    result.i_x[1], result.diverged[1] = np.nan, True
+    result = result.assign_coords(split=np.array(["entraînement", "held out"], object))
+    flow.save(result, path)
+    loaded = flow.load(path)
+    xr.testing.assert_identical(loaded, result)
+    for name in result.variables:
+        assert loaded[name].dtype == result[name].dtype
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_format_1_still_opens():
+    result = flow.load(Path(__file__).parents[1] / "fixtures" / "format-1.nc")
+    assert result.i_x.shape == (5, 4, 2, 3, 1)
+    assert set(result) == {"i_x", "i_y", "i_xbar", "loss", "accuracy", "diverged"}
+    assert result.layer.values.tolist() == ["hidden_1", "hidden_2", "logits"]
+    assert json.loads(result.attrs["settings"])["batch_size"] == 16
+    np.testing.assert_allclose(result.i_x, result.i_y + result.i_xbar, atol=1e-6)
+    assert plot.overview(result).axes
+
+
+def test_nothing_is_replaced_unasked_or_by_a_failed_save(result, path):
+    flow.save(result, path)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        flow.save(result.isel(seed=[0]), path)
+    with pytest.raises(TypeError, match="Invalid value for attr"):
+        flow.save(result.assign_attrs(unsavable=None), path, overwrite=True)
+    xr.testing.assert_identical(flow.load(path), result)
+    assert list(path.parent.iterdir()) == [path]
+    flow.save(result.isel(seed=[0]), path, overwrite=True)
+    assert flow.load(path).seed.size == 1
+
+
+def test_a_newer_format_is_refused(result, path):
+    flow.save(result.assign_attrs(format_version=flow.FORMAT_VERSION + 1), path)
+    with pytest.raises(ValueError, match=r"newer .* Upgrade jaxgibbs"):
+        flow.load(path)
+
+
+def test_other_and_cut_files_are_refused(result, path):
+    flow.save(result, path)
+    content = path.read_bytes()
+    for length in range(0, len(content), 97):
+        path.write_bytes(content[:length])
+        with pytest.raises(ValueError, match="damaged"):
+            flow.load(path)
+    result.drop_attrs().to_netcdf(path, engine="scipy")
+    with pytest.raises(ValueError, match="not a jaxgibbs result"):
+        flow.load(path)

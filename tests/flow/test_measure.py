@@ -1,0 +1,63 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+from support import KEY, NET, TRAIN, blobs, reference_bits, reference_layers
+
+from jaxgibbs import flow, information
+
+VARIABLES = NET.init(KEY, TRAIN[0])
+
+
+@pytest.mark.parametrize("examples", [1, 1024, 2500])
+def test_streamed_and_whole_layers_match_float64(examples):
+    x, y = blobs(examples)
+    estimators = {"whole": functools.partial(information.gibbs), "streamed": information.gibbs}
+    found = flow.measure(NET, VARIABLES, (x, y), estimators=estimators)
+    assert found.estimators == ("whole", "streamed")
+    layers = reference_layers(VARIABLES, x)
+    expected = np.transpose([reference_bits(layer, y) for layer in layers])
+    for column in range(2):
+        bits = np.array([found.i_x, found.i_y, found.i_xbar])[..., column]
+        assert_allclose(bits, expected, atol=1e-5)
+    log_probs = special.log_softmax(layers[-1], axis=1)
+    assert_allclose(found.loss, -log_probs[np.arange(examples), y].mean(), rtol=1e-5)
+    assert_allclose(found.accuracy, (log_probs.argmax(axis=1) == y).mean(), rtol=1e-6)
+    assert not found.diverged
+
+
+def test_memory_does_not_grow_with_the_examples():
+    def scratch(examples):
+        data = (
+            jax.ShapeDtypeStruct((examples, 4), "float32"),
+            jax.ShapeDtypeStruct((examples,), int),
+        )
+        program = jax.jit(functools.partial(flow.measure, NET)).lower(VARIABLES, data).compile()
+        # Traced labels are checked into one int32 each.
+        return program.memory_analysis().temp_size_in_bytes - 4 * examples
+
+    assert scratch(10**7) < 10**6
+
+
+def test_wrong_traced_values_give_nan():
+    measure = jax.jit(functools.partial(flow.measure, NET))
+    x, y = TRAIN
+    for arguments in [
+        (VARIABLES, (x, y + 1)),
+        (VARIABLES, (x * np.nan, y)),
+        (jax.tree.map(lambda leaf: leaf + jnp.inf, VARIABLES), TRAIN),
+    ]:
+        found = measure(*arguments)
+        assert found.diverged
+        assert np.isnan([found.loss, found.accuracy, *found.i_x.ravel(), *found.i_y.ravel()]).all()
+
+
+def test_wrong_estimators_are_named():
+    with pytest.raises(TypeError, match="'noisy' is random"):
+        flow.measure(NET, VARIABLES, TRAIN, estimators={"noisy": lambda a, y, num_classes, key: 0})
+    with pytest.raises(TypeError, match=r"must return an information\.Information"):
+        flow.measure(NET, VARIABLES, TRAIN, estimators={"odd": lambda a, y, num_classes: 0})

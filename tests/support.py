@@ -1,0 +1,81 @@
+"""Small data, and slow references in float64 that share no code with the package."""
+
+import gzip
+import struct
+
+import jax
+import numpy as np
+import optax
+from scipy import special
+
+from jaxgibbs import flow, networks
+
+KEY = jax.random.key(0)
+# Shared objects let tests reuse each other's compiled programs.
+NET = networks.mlp((7, 5, 3), activation=jax.nn.tanh)
+ADAM = optax.adam(0.02)
+
+
+def blobs(examples, seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(3, size=examples)
+    return (rng.normal(size=(examples, 4)) + 2 * np.eye(4)[y]).astype(np.float32), y
+
+
+TRAIN, TEST = blobs(50), blobs(21, seed=1)
+SMALL = {"optimizer": ADAM, "epochs": 3, "batch_size": 16, "splits": {"train": TRAIN, "test": TEST}}
+
+
+def small_sweep(**changes):
+    options = SMALL | {"seeds": 5, "group_size": 2, "progress": False}
+    return flow.sweep(KEY, NET, TRAIN, **options | changes)
+
+
+def reference_bits(activations, labels):
+    """I(X;F), I(Y;F) and their difference, as divergences of joint tables from their margins."""
+
+    def mutual_information(joint):
+        independent = joint.sum(axis=1, keepdims=True) * joint.sum(axis=0, keepdims=True)
+        return special.rel_entr(joint, np.maximum(independent, 1e-300)).sum() / np.log(2)
+
+    labels = np.asarray(labels)
+    joint = special.softmax(np.asarray(activations, np.float64), axis=1) / len(labels)
+    i_x = mutual_information(joint)
+    i_y = mutual_information(np.array([joint[labels == y].sum(axis=0) for y in np.unique(labels)]))
+    return np.array([i_x, i_y, i_x - i_y])
+
+
+def reference_layers(variables, x, activation=np.tanh):
+    params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), variables["params"])
+    layers = [np.reshape(x, (len(x), -1))]
+    for depth in range(len(params)):
+        linear = layers[-1] @ params[f"Dense_{depth}"]["kernel"] + params[f"Dense_{depth}"]["bias"]
+        layers.append(linear if depth == len(params) - 1 else activation(linear))
+    return layers[1:]
+
+
+def idx_bytes(array, code=0x08):
+    header = struct.pack(f">2xBB{array.ndim}I", code, array.ndim, *array.shape)
+    return header + array.astype(array.dtype.newbyteorder(">")).tobytes()
+
+
+def write_idx_folder(folder, separator="-", suffix=".gz"):
+    """Writes a tiny set named like MNIST, and returns its raw splits."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rng, splits = np.random.default_rng(0), []
+    for prefix, examples in [("train", 20), ("t10k", 10)]:
+        images = rng.integers(256, size=(examples, 4, 5), dtype=np.uint8)
+        labels = np.arange(examples, dtype=np.uint8) % 10
+        for kind, array in [("images", images), ("labels", labels)]:
+            content = idx_bytes(array)
+            path = folder / f"{prefix}-{kind}{separator}idx{array.ndim}-ubyte{suffix}"
+            path.write_bytes(gzip.compress(content) if suffix else content)
+        splits.append((images, labels))
+    return splits
+
+
+def assert_loaded(splits, raw):
+    for (x, y), (images, labels) in zip(splits, raw, strict=True):
+        assert (x.dtype, y.dtype) == (np.float32, np.int32)
+        np.testing.assert_allclose(x, images[..., None] / 255, rtol=1e-7)
+        np.testing.assert_array_equal(y, labels)

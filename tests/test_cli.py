@@ -1,0 +1,166 @@
+import json
+from pathlib import Path
+
+import matplotlib.image
+import numpy as np
+import pytest
+import xarray as xr
+from support import KEY, NET, SMALL, TEST, TRAIN, write_idx_folder
+from typer.testing import CliRunner
+
+from jaxgibbs import datasets, flow
+from jaxgibbs.cli import app
+
+X, Y = TRAIN
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def sweeps(monkeypatch, result):
+    """Puts a ready result in the place of training, and notes what was asked for."""
+    calls = []
+
+    def sweep(key, net, train, **options):
+        calls.append(options | {"net": net, "train": train})
+        return result
+
+    monkeypatch.setattr(flow, "sweep", sweep)
+    return calls
+
+
+def jaxgibbs(line):
+    return CliRunner().invoke(app, line.split(), catch_exceptions=False)
+
+
+def assert_refused(line, message):
+    outcome = jaxgibbs(line)
+    assert outcome.exit_code == 1
+    (error,) = outcome.stderr.splitlines()
+    assert error.startswith("error: ")
+    assert message in error
+
+
+def test_the_command_is_the_python_call():
+    names = np.array(["ant", "bee", "cat"])
+    np.savez("bugs.npz", x=X, y=names[Y], x_test=TEST[0], y_test=names[TEST[1]])
+    outcome = jaxgibbs(
+        "flow --data bugs.npz --widths 7,5,3 --activation tanh --learning-rate 0.02 "
+        "--batch-size 16 --epochs 3 --seeds 5 --group-size 2 --quiet"
+    )
+    assert (outcome.exit_code, outcome.stderr) == (0, "")
+    saved = flow.load("flow-bugs.nc")
+    xr.testing.assert_equal(saved, flow.sweep(KEY, NET, TRAIN, **SMALL, seeds=5, group_size=2))
+    assert json.loads(saved.attrs["settings"])["notes"]["learning_rate"] == 0.02
+    assert matplotlib.image.imread("flow-bugs.png").std() > 0
+    i_y = saved.i_y.sel(split="test", layer="hidden_2", step=12).values
+    (row,) = [
+        line for line in outcome.stdout.splitlines() if line.split()[:2] == ["test", "hidden_2"]
+    ]
+    assert row.split()[5:7] == [f"{i_y.mean():.3f}", f"({i_y.std(ddof=1):.3f})"]
+
+
+def test_the_default_is_the_papers_mlp1(sweeps):
+    assert jaxgibbs("flow").exit_code == 0
+    (call,) = sweeps
+    assert (call["seeds"], call["epochs"], call["batch_size"]) == (50, 1000, None)
+    assert call["net"].init.keywords["widths"] == (8, 6, 2)
+    np.testing.assert_array_equal(call["train"][0], datasets.load("synthetic")[0][0])
+    assert call["notes"] == {
+        "data": "synthetic",
+        "activation": "relu",
+        "initializer": "glorot_uniform",
+        "optimizer": "adam",
+        "learning_rate": 0.01,
+    }
+    assert sorted(map(str, Path().iterdir())) == ["flow-synthetic.nc", "flow-synthetic.png"]
+
+
+def test_an_idx_folder_gets_the_papers_mlp4(sweeps):
+    write_idx_folder(Path("digits"))
+    outcome = jaxgibbs(
+        "flow --data digits/ --log-steps 4 --optimizer sgd --momentum 0.9 -o a/lr0.1"
+    )
+    assert outcome.exit_code == 0
+    (call,) = sweeps
+    assert call["net"].init.keywords["widths"] == (96, 32, 10)
+    assert (call["epochs"], call["batch_size"], call["notes"]["momentum"]) == (300, 128, 0.9)
+    assert call["measure_at"].tolist() == [0, 1, 17, 300]
+    assert list(call["splits"]) == ["train", "test"]
+    assert Path("a/lr0.1.nc").is_file()
+
+
+@pytest.mark.parametrize("name", ["flow-synthetic.nc", "flow-synthetic.png"])
+def test_nothing_is_overwritten_unasked(sweeps, name):
+    Path(name).write_text("mine")
+    assert_refused("flow", "--overwrite")
+    assert (Path(name).read_text(), sweeps) == ("mine", [])
+    assert jaxgibbs("flow --overwrite").exit_code == 0
+    assert Path(name).read_bytes() != b"mine"
+
+
+def test_a_name_taken_during_training_costs_neither_result(monkeypatch, result):
+    def sweep(*args, **options):
+        Path("flow-synthetic.nc").write_text("theirs")
+        return result
+
+    monkeypatch.setattr(flow, "sweep", sweep)
+    assert "flow-synthetic-2.nc" in jaxgibbs("flow").stdout
+    assert Path("flow-synthetic.nc").read_text() == "theirs"
+    xr.testing.assert_identical(flow.load("flow-synthetic-2.nc"), result)
+
+
+def test_an_unwritable_output_is_refused_before_training(sweeps):
+    Path("file").touch()
+    assert_refused("flow -o file/result", "Cannot write")
+    assert not sweeps
+
+
+def test_diverged_seeds_are_named_and_the_result_kept(sweeps, result):
+    result.diverged[3], result.loss[3] = True, np.nan
+    printed = jaxgibbs("flow -o some").stdout
+    assert "1 of 5 seeds diverged and are left out: [3]" in printed
+    assert "nan" not in printed
+    result.diverged[:] = True
+    assert_refused("flow -o all", "All 5 seeds diverged")
+    assert flow.load("all.nc").diverged.all()
+
+
+@pytest.mark.parametrize(
+    ("arrays", "options", "message"),
+    [
+        ({"y": Y[1:]}, "", "50 rows and 49 labels"),
+        ({"x": X[:0], "y": Y[:0]}, "", "no examples"),
+        ({"x": X * np.nan}, "", "NaN in example 0"),
+        ({"y": Y.astype(object)}, "", "pickle"),
+        ({}, "--widths 8,2", "labels do not fit the output layer"),
+        ({}, "--widths 96,32", "End the widths with 3"),
+        ({}, "--widths 8,0,3", "positive whole numbers"),
+        ({}, "--momentum 0.9", "needs --optimizer sgd"),
+        ({}, "--learning-rate nan", "must be finite"),
+        ({}, "--data missing", "neither a folder, a file, nor one of"),
+        ({}, "--data .", "has no train-images-idx3-ubyte"),
+    ],
+)
+def test_bad_input_gets_one_line(arrays, options, message):
+    np.savez("data.npz", **{"x": X, "y": Y} | arrays)
+    assert_refused(f"flow --data data.npz {options}", message)
+    assert list(Path().iterdir()) == [Path("data.npz")]
+
+
+def test_plot_draws_a_saved_result_and_keeps_other_figures(result):
+    flow.save(result, "run.nc")
+    Path("run.png").write_text("mine")
+    assert jaxgibbs("plot run.nc --split test").stdout == "Figure: run-2.png\n"
+    assert matplotlib.image.imread("run-2.png").std() > 0
+    assert_refused("plot run.nc -o run.png", "--overwrite")
+    assert Path("run.png").read_text() == "mine"
+
+
+def test_plot_names_what_is_wrong(result):
+    flow.save(result.assign_attrs(format_version=99), "future.nc")
+    assert_refused("plot future.nc", "Upgrade jaxgibbs")
+    assert_refused("plot absent.nc", "absent.nc")
