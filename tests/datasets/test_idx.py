@@ -39,7 +39,7 @@ def test_wider_types_are_big_endian_and_unscaled(tmp_path):
 def test_a_test_split_is_whole_or_absent(tmp_path):
     write_idx_folder(tmp_path, suffix="")
     (tmp_path / "t10k-labels-idx1-ubyte").unlink()
-    with pytest.raises(FileNotFoundError, match="no t10k-labels-idx1-ubyte or t10k-labels.idx1"):
+    with pytest.raises(FileNotFoundError, match=r"no t10k-labels-idx1-ubyte or t10k-labels\.idx1"):
         datasets.from_idx(tmp_path)
     (tmp_path / "t10k-images-idx3-ubyte").unlink()
     assert datasets.from_idx(tmp_path)[1] is None

@@ -1,0 +1,59 @@
+"""The examples in the README and the docs, the experiments and the benchmark all run."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import write_idx_folder
+from typer.testing import CliRunner
+
+from jaxgibbs.cli import app
+
+pytestmark = pytest.mark.examples
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def with_tiny_images(tmp_path, monkeypatch):
+    """Tiny IDX files stand in for the downloads, and for the folder that the docs name."""
+    monkeypatch.chdir(tmp_path)
+    write_idx_folder(Path("data/mnist"))
+    for name in ("mnist", "fashion_mnist"):
+        write_idx_folder(Path(os.environ["TFDS_DATA_DIR"], "downloads", "jaxgibbs", name))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page):
+    text, namespace = page.read_text(encoding="utf-8"), {}
+    for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.M | re.S):
+        if language == "python":
+            exec(compile(block, page.name, "exec"), namespace)
+            continue
+        for command in re.findall(r"^jaxgibbs (.*)", block, re.M):
+            outcome = CliRunner().invoke(app, shlex.split(command, comments=True))
+            assert outcome.exit_code == 0, outcome.output
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+@pytest.mark.parametrize("data", ["synthetic", "mnist"])
+def test_information_flow_experiment(data):
+    script = ROOT / "experiments" / "information_flow.py"
+    quick = ["--epochs", "2", "--seeds", "2", "--output", "."]
+    subprocess.run([sys.executable, script, data, *quick], check=True)
+    assert Path(f"flow-{data}.png").is_file()
+    assert "train,hidden_1," in Path(f"flow-{data}.csv").read_text()
+
+
+def test_benchmark_without_pytorch():
+    quick = ["--examples", "256", "--seeds", "2", "--repeats", "1"]
+    ways = ["--only", "training: jaxgibbs", "scan", "products", "measuring: plain"]
+    script = ROOT / "benchmarks" / "sweep.py"
+    table = subprocess.check_output([sys.executable, script, *quick, *ways], text=True)
+    assert len(re.findall(r"^\| (training|measuring): ", table, re.M)) == 4
