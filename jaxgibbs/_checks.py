@@ -11,8 +11,16 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
+def is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def as_array(value: Any) -> Any:
     """Any array-like as NumPy, unless it is JAX's already and may be traced or on a device."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(
+            "An array has masked values, which would count as data. Drop or fill them."
+        )
     return value if isinstance(value, jax.Array) else np.asarray(value)
 
 
@@ -50,7 +58,6 @@ def single_key(key: Any) -> jax.Array:
     """One typed random key, from either of JAX's two kinds."""
     if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:
         key = jax.random.wrap_key_data(key)
-    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    if not typed or key.shape:
+    if not is_key(key) or key.shape:
         raise TypeError(f"key must be one JAX key, such as jax.random.key(0), but is {key!r}.")
     return key

@@ -1,5 +1,6 @@
 """Labels, in any of their usual forms, as class indices."""
 
+import numbers
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ INVALID = -1
 
 def label_vector(labels: Any, name: str = "labels") -> Any:
     """Labels of shape (n,), (n, 1) or one-hot (n, classes) as a vector of their values."""
-    labels = labels if _checks.is_traced(labels) else np.asarray(labels)
+    labels = labels if _checks.is_traced(labels) else _plain_array(labels, name)
     if labels.ndim not in (1, 2) or labels.shape[1:] == (0,):
         raise ValueError(
             f"{name} must have shape (examples,), (examples, 1) or, one-hot, (examples, classes), "
@@ -21,7 +22,8 @@ def label_vector(labels: Any, name: str = "labels") -> Any:
         )
     if labels.ndim == 1 or labels.shape[1] == 1:
         return labels.reshape(len(labels))
-    one_hot = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
+    one, zero = np.ones((), labels.dtype), np.zeros((), labels.dtype)
+    one_hot = ((labels == one).sum(axis=1) == 1) & ((labels != zero).sum(axis=1) == 1)
     if _checks.is_traced(labels):
         return jnp.where(one_hot, labels.argmax(axis=1), INVALID)
     if not one_hot.all():
@@ -32,11 +34,15 @@ def label_vector(labels: Any, name: str = "labels") -> Any:
     return labels.argmax(axis=1)
 
 
-def renumber(labels: Any, name: str = "labels") -> tuple[np.ndarray, np.ndarray]:
+def renumber(
+    labels: Any, name: str = "labels", *, fractions: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values of concrete labels in sorted order, and each label's place among them."""
     values = label_vector(labels, name)
-    _require_whole(values, name)
     classes, indices = np.unique(values, return_inverse=True)
+    # Fractions that repeat can name classes; those that mostly do not are continuous targets.
+    repeated = fractions and 2 * len(classes) <= len(values)
+    _require_classes(values, name, fractions=repeated)
     return classes, indices.astype(np.int32)
 
 
@@ -51,24 +57,36 @@ def class_indices(
         return jnp.where(valid, indices, INVALID).astype(jnp.int32)
 
     advice = "Renumber them from 0, for example with np.unique(labels, return_inverse=True)."
-    if values.dtype.kind in "OSUT":
+    if values.dtype.kind in "SUT":
         raise TypeError(f"{name} must be numbers here, but have dtype {values.dtype}. {advice}")
-    _require_whole(values, name)
+    _require_classes(values, name, fractions=False)
     outside = (values < 0) | (values >= num_classes)
     if outside.any():
         example = np.argmax(outside)
         raise ValueError(
             f"{name} do not fit {limit}: example {example} has label {values[example]}, "
-            f"but only 0 to {num_classes - 1} are possible. {advice}"
+            f"but only 0 to {num_classes - 1} are possible. "
+            + (f"Make room for {int(values.max()) + 1} classes." if values.min() == 0 else advice)
         )
     return values.astype(np.int32)
 
 
-def _require_whole(values: np.ndarray, name: str) -> None:
+def _plain_array(labels: Any, name: str) -> np.ndarray:
+    """Python objects, as pandas gives them, become numbers or strings, so that checks see them."""
+    array = np.asarray(_checks.as_array(labels))
+    if array.dtype != object:
+        return array
+    for place, label in np.ndenumerate(array):
+        if not isinstance(label, str | bytes | numbers.Real | np.bool_) or label != label:
+            raise ValueError(f"{name} hold {label!r} for example {place[0]}. Drop missing labels.")
+    return np.array(array.tolist())
+
+
+def _require_classes(values: np.ndarray, name: str, *, fractions: bool) -> None:
     if jnp.issubdtype(values.dtype, jnp.inexact):
-        whole = np.isfinite(values) & (values == np.round(values.real))
-        if not whole.all():
-            example = np.argmin(whole)
+        usable = np.isfinite(values) & (fractions | (values == np.round(values.real)))
+        if not usable.all():
+            example = np.argmin(usable)
             found = "NaN" if np.isnan(values[example]) else values[example]
             raise ValueError(
                 f"{name} must name classes, but example {example} has label {found}. "

@@ -43,8 +43,8 @@ def information_plane(
     result = _select(result, split=split, estimator=estimator)
     figure, ax = _axes(ax)
     epochs = result.epoch.values
-    linear_below = _first_positive(epochs)
-    norm = SymLogNorm(linear_below, linscale=0.3, vmin=0, vmax=max(epochs.max(), linear_below))
+    linear_below = _log_start(epochs)
+    norm = SymLogNorm(linear_below, linscale=0.4, vmin=0, vmax=max(epochs.max(), linear_below))
     for index, (layer, marker) in enumerate(zip(result.layer.values, itertools.cycle(_MARKERS))):
         x, y = (result[name].isel(layer=index).values for name in ("i_x", "i_y"))
         path, color = (x.mean(axis=0), y.mean(axis=0)), f"C{index}"
@@ -123,14 +123,21 @@ def _usable(result: xr.Dataset) -> tuple[xr.Dataset, str]:
     needed = (*_AXES, *_INFORMATION, "epoch", "loss", "accuracy", "diverged")
     if missing := [name for name in needed if name not in result.variables]:
         raise ValueError(f"The result lacks {missing}. Plot a sweep's result before reducing it.")
-    kept, total = ~np.atleast_1d(result.diverged.values), result.seed.size
+    if extra := [axis for axis in result.i_x.dims if axis not in _AXES]:
+        raise ValueError(f"The result has the extra axes {extra}. Select one label of each first.")
+    # where and concat leave the flag as floats, and spread it over other axes.
+    diverged = result.diverged.astype(bool).any(set(result.diverged.dims) - {"seed"})
+    kept, total = ~np.atleast_1d(diverged.values), result.seed.size
+    if result.i_x.size == 0:
+        raise ValueError("The result is empty: nothing to draw.")
     if not kept.any():
         raise ValueError(f"All {total} seeds diverged: nothing to draw. Try a lower learning rate.")
-    # Selecting a single label drops its axis, so each variable gets its own axes back.
+    # Selecting one label drops an axis and concat adds some, so each variable gets its own back.
     restored = {}
     for name in (*_INFORMATION, "loss", "accuracy"):
         axes = _AXES if name in _INFORMATION else _AXES[:3]
-        values = result[name].expand_dims([axis for axis in axes if axis not in result.dims])
+        values = result[name].isel({axis: 0 for axis in result[name].dims if axis not in axes})
+        values = values.expand_dims([axis for axis in axes if axis not in values.dims])
         restored[name] = (axes, values.transpose(*axes).values)
     coordinates: dict[str, Any] = {axis: np.atleast_1d(result[axis].values) for axis in _AXES}
     coordinates["epoch"] = ("step", np.atleast_1d(result.epoch.values))
@@ -169,16 +176,17 @@ def _curves(values: xr.DataArray, seeds: str, ax: Axes | None) -> tuple[Figure, 
         low, high = np.percentile(by_seed, _BAND_PERCENTILES, axis=0)
         ax.fill_between(epochs, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     # Most of the change comes early, and step 0 must stay on the axis.
-    if epochs.max() > 30 * _first_positive(epochs):
-        ax.set_xscale("symlog", linthresh=_first_positive(epochs), linscale=0.3)
+    if epochs.max() > 30 * _log_start(epochs):
+        ax.set_xscale("symlog", linthresh=_log_start(epochs), linscale=0.4)
     ax.margins(x=0)
     ax.set_xlabel("epoch")
     ax.legend(title=seeds, fontsize="small", title_fontsize="small")
     return figure, ax
 
 
-def _first_positive(epochs: np.ndarray) -> float:
-    return float(min(epochs[epochs > 0], default=1))
+def _log_start(epochs: np.ndarray) -> float:
+    """Where a log scale takes over from a linear one: a power of ten, so its tick clears 0."""
+    return float(10 ** np.floor(np.log10(min(epochs[epochs > 0], default=1))))
 
 
 def _label(quantity: str) -> str:

@@ -36,6 +36,13 @@ def close_figures():
     plt.close("all")
 
 
+@pytest.fixture
+def strict_dtypes():
+    """Not for every test, since optax's Adam fails under it."""
+    with jax.numpy_dtype_promotion("strict"):
+        yield
+
+
 @pytest.fixture(scope="session")
 def _small_result():
     import support

@@ -113,6 +113,16 @@ def test_a_name_taken_during_training_costs_neither_result(monkeypatch, result):
     xr.testing.assert_identical(flow.load("flow-synthetic-2.nc"), result)
 
 
+def test_output_may_be_a_new_folder_under_home(sweeps, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert jaxgibbs("flow --output=~/runs/").exit_code == 0
+    assert sorted(map(str, Path().rglob("*.*"))) == [
+        "home/runs/flow-synthetic.nc",
+        "home/runs/flow-synthetic.png",
+    ]
+    assert_refused("flow --output=~/runs/flow-synthetic.nc", "--overwrite")
+
+
 def test_an_unwritable_output_is_refused_before_training(sweeps):
     Path("file").touch()
     assert_refused("flow -o file/result", "Cannot write")

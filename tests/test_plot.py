@@ -1,6 +1,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
 from jaxgibbs import plot
@@ -62,6 +63,20 @@ def test_a_narrowed_result_still_draws(result, axis):
     figure.canvas.draw()
     assert len(figure.axes[0].lines) == narrowed.layer.size
     assert len(plot.loss_curves(narrowed).axes[0].lines) == narrowed.split.size
+
+
+def test_results_still_draw_after_where_and_concat(result):
+    expected = result.loss[:, 1:, 0].mean("seed")
+    other = result.assign_coords(estimator=["other"])
+    for changed in (
+        result.where(result.epoch > 0, drop=True),
+        result.assign(diverged=result.diverged.astype(int)),
+        xr.concat([result, other], "estimator", data_vars="all"),
+    ):
+        line = plot.loss_curves(changed).axes[0].lines[0]
+        assert_allclose(line.get_ydata()[-3:], expected, rtol=1e-6)
+    with pytest.raises(ValueError, match=r"extra axes \['rate'\]"):
+        plot.loss_curves(result.expand_dims(rate=[0.1, 0.2]))
 
 
 def test_faults_are_named_and_leave_no_figure(result):

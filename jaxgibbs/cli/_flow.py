@@ -52,7 +52,7 @@ def flow_command(
         int | None, typer.Option(help="Seeds per vmapped batch.", show_default="automatic", min=1)
     ] = None,
     output: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             "--output", "-o", help="Writes OUTPUT.nc and OUTPUT.png.", show_default="flow-DATA"
         ),
@@ -83,13 +83,19 @@ def flow_command(
         layer_widths = (*defaults.hidden_widths, classes)
         if widths is not None:
             layer_widths = _choices.parse_widths(widths, classes)
-        last_step = epochs * flow.steps_per_epoch(len(splits["train"][0]), batch_size)
+        x = splits["train"][0]
+        last_step = epochs * flow.steps_per_epoch(len(x), batch_size)
+        # The Gibbs measure depends on the inputs' scale, so the user should see it.
+        low, high = float(x.min()), float(x.max())
         typer.echo(
-            f"{data}: {activation} MLP {'-'.join(map(str, layer_widths))}, "
+            f"{data}: {len(x):,} examples, {classes} classes, inputs {low:.3g} to {high:.3g}"
+        )
+        typer.echo(
+            f"{activation} MLP {'-'.join(map(str, layer_widths))}, "
             f"{optimizer} at {learning_rate:g}, batch {batch_size or 'all'}"
         )
         result = flow.sweep(
-            jax.random.key(key),
+            jax.random.key(key, impl="threefry2x32"),
             networks.mlp(
                 layer_widths,
                 activation=getattr(jax.nn, activation),
@@ -115,29 +121,31 @@ def flow_command(
         _deliver(result, result_path, figure_path, overwrite=overwrite)
 
 
-def _output_paths(output: Path | None, data: str) -> tuple[Path, Path]:
-    default = f"flow-{Path(data).resolve().name.removesuffix('.npz')}"
-    if output is None:
-        output = Path(default)
-    elif output.is_dir():
-        output /= default
+def _output_paths(output: str | None, data: str) -> tuple[Path, Path]:
+    stem = Path(output or ".").expanduser()
+    if stem.is_dir() or str(output).endswith("/"):
+        stem /= f"flow-{Path(data).resolve().name.removesuffix('.npz')}"
     # Only our own suffixes are dropped, so that a name like lr0.01 stays whole.
-    stem = output.with_suffix("") if output.suffix in (".nc", ".png") else output
+    elif stem.suffix in (".nc", ".png"):
+        stem = stem.with_suffix("")
     return Path(f"{stem}.nc"), Path(f"{stem}.png")
 
 
 def _deliver(result: Any, result_path: Path, figure_path: Path, *, overwrite: bool) -> None:
-    """Saves before printing and prints even if saving fails, so one fault never costs both."""
+    """Writes before printing and prints even if writing fails, so one fault never costs both."""
+    written = []
     try:
         # Another run may have taken the name while this one trained.
-        if not overwrite and (result_path.exists() or figure_path.exists()):
+        if not overwrite:
             result_path = _output.free_name(result_path)
             figure_path = _output.free_name(result_path.with_suffix(".png"))
         flow.save(result, result_path, overwrite=overwrite)
+        written.append(f"Result: {result_path}")
+        if overwrite:
+            # If drawing fails, the old figure must not pass for the new result's.
+            figure_path.unlink(missing_ok=True)
+        _output.write_overview(result, figure_path)
+        written.append(f"Figure: {figure_path}")
     finally:
         _table.print_summary(result)
-    typer.echo(f"Result: {result_path}")
-    if overwrite:
-        # If drawing fails, the old figure must not pass for the new result's.
-        figure_path.unlink(missing_ok=True)
-    _output.write_overview(result, figure_path)
+        typer.echo("\n".join(written))

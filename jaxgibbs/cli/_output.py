@@ -55,4 +55,3 @@ def write_overview(result: Any, path: Path, **selection: str | None) -> None:
         figure.savefig(path, dpi=110)
     finally:
         plt.close(figure)
-    typer.echo(f"Figure: {path}")

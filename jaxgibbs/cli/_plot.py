@@ -26,11 +26,14 @@ def plot_command(
 ) -> None:
     """Draw a saved result."""
     with _output.short_errors():
+        file = file.expanduser()
         result = flow.load(file)
         if output is None:
             output = file.with_suffix(".png")
             output = output if overwrite else _output.free_name(output)
-        elif not output.suffix and not output.is_dir():
-            output = output.with_suffix(".png")
+        output = output.expanduser()
+        if output.suffix.lower() not in (".png", ".pdf", ".svg") and not output.is_dir():
+            output = Path(f"{output}.png")
         _output.require_writable(output, overwrite=overwrite)
         _output.write_overview(result, output, split=split, estimator=estimator)
+        typer.echo(f"Figure: {output}")

@@ -36,6 +36,7 @@ def load(name: str, directory: PathLike | None = None) -> tuple[Split, Split]:
     if name == "synthetic":
         if directory is not None:
             raise ValueError("The synthetic set is generated, not read. Leave directory out.")
-        return synthetic(jax.random.key(0)), synthetic(jax.random.key(1))
+        train, test = (synthetic(jax.random.key(seed, impl="threefry2x32")) for seed in (0, 1))
+        return train, test
     folder = fetch(name) if directory is None else Path(directory).expanduser()
     return read_split(folder, "train"), read_split(folder, "test")

@@ -1,13 +1,13 @@
 """A user's arrays in a NumPy archive."""
 
-import zipfile
-import zlib
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from jaxgibbs import _checks, _labels
-from jaxgibbs.datasets._split import PathLike, Split
+from jaxgibbs.datasets._split import PathLike, Split, scale_pixels
 
 # The names that each array goes by, in lower case. np.savez(path, x, y) writes arr_0 and arr_1.
 _NAMES = {
@@ -21,8 +21,9 @@ _NAMES = {
 def from_npz(path: PathLike) -> tuple[Split, Split | None]:
     """Reads `x` and `y`, and `x_test` and `y_test` if present, from an `.npz` file.
 
-    Inputs are returned as they are, unscaled. Labels may be whole numbers, booleans or strings,
-    and become 0, 1, ... in sorted order over both splits. Nothing is ever unpickled.
+    Images of bytes (uint8, with three or more axes) are scaled to [0, 1], as in the other readers.
+    Any other inputs are left as they are. Labels may be numbers, booleans or strings, and become
+    0, 1, ... in sorted order over both splits. Nothing is ever unpickled.
 
     Returns:
         `(train, test)`, where `test` is None if the file has no test arrays.
@@ -32,28 +33,43 @@ def from_npz(path: PathLike) -> tuple[Split, Split | None]:
     inputs, labels = [], []
     for suffix in ["", "_test"] if "x_test" in arrays else [""]:
         name = f"The inputs x{suffix} in {path}"
-        inputs.append(_checks.real_rows(arrays["x" + suffix], name))
+        x = _checks.real_rows(arrays["x" + suffix], name)
+        inputs.append(scale_pixels(x) if x.ndim >= 3 else x)
         labels.append(_labels.label_vector(arrays["y" + suffix], f"The labels y{suffix} in {path}"))
         _checks.same_length(inputs[-1], labels[-1], name)
-    # NumPy would join 1.0 and "1" as two different strings.
-    if len({values.dtype.kind in "SU" for values in labels}) > 1:
-        raise ValueError(f"{path} has text labels in one split and numbers in the other.")
-    _, indices = _labels.renumber(np.concatenate(labels), f"The labels in {path}")
+    # Joined, 1.0 and "1" would be two classes, and a one-hot column would pass for a value.
+    given = [arrays[role] for role in ("y", "y_test") if role in arrays]
+    if len({(y.dtype.kind in "SU", y.size // len(y)) for y in given}) > 1:
+        raise ValueError(f"{path} gives y and y_test in different forms. Use one form for both.")
+    _, indices = _labels.renumber(np.concatenate(labels), f"The labels in {path}", fractions=True)
     train, *test = zip(inputs, np.split(indices, [len(inputs[0])]), strict=False)
     return train, test[0] if test else None
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
     with path.open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                found = _match_names(archive.files, path)
-                return {role: _read_array(archive, name, path) for role, name in found.items()}
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        with _explained(path):
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        found = _match_names(archive.files, path)
+        with _explained(path):
+            return {role: archive[name] for role, name in found.items()}
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    # By where the damage lies, zipfile and NumPy raise half a dozen unrelated types.
+    except Exception as error:
+        if "allow_pickle" in str(error):
             raise ValueError(
-                f"{path} is not an .npz archive, or is damaged ({error}). "
-                "Write one with np.savez(path, x=inputs, y=labels)."
+                f"{path} holds Python objects, which need pickle, and pickle can run code. "
+                "Drop any missing values, then save with .astype(float) or .astype(str)."
             ) from None
+        raise ValueError(
+            f"Cannot read {path} as an .npz archive ({error}). "
+            "Write one with np.savez(path, x=inputs, y=labels)."
+        ) from None
 
 
 def _match_names(names: list[str], path: Path) -> dict[str, str]:
@@ -72,13 +88,3 @@ def _match_names(names: list[str], path: Path) -> dict[str, str]:
                 "np.savez(path, x=inputs, y=labels), and optionally x_test and y_test."
             )
     return {role: found[role][0] for role in roles}
-
-
-def _read_array(archive: np.lib.npyio.NpzFile, name: str, path: Path) -> np.ndarray:
-    try:
-        return archive[name]
-    except ValueError as error:
-        raise ValueError(
-            f"Cannot read {name} in {path}: {str(error).rstrip('.')}. Only plain arrays are read, "
-            "since pickle can run code. Convert objects with .astype(float) or .astype(str)."
-        ) from None

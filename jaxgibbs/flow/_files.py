@@ -26,11 +26,14 @@ def save(result: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = 
             "This Dataset has no format_version, so load would refuse it. Pass a result of "
             "flow.sweep, or write other data with its own to_netcdf."
         )
+    if empty := [axis for axis, size in result.sizes.items() if size == 0]:
+        raise ValueError(f"This result is empty along {empty}, which NetCDF 3 cannot hold.")
     path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as scratch:
         draft = Path(scratch, "result.nc")
-        result.to_netcdf(draft, engine="scipy")
+        # A loaded result remembers its old dtypes, and would cast changed values back to them.
+        result.drop_encoding().to_netcdf(draft, engine="scipy")
         try:
             # Creating the file claims the name in one step, even against another process.
             path.touch(exist_ok=overwrite)

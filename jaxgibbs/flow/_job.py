@@ -1,6 +1,7 @@
 """One seed's work as three pure functions, which `run` and `sweep` both drive."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxgibbs import _checks
 from jaxgibbs.flow import _arguments, _steps
 from jaxgibbs.flow._arguments import Estimators, Examples
 from jaxgibbs.flow._measure import Measurement, cross_entropy, measure_examples
@@ -23,6 +25,7 @@ class Keys(NamedTuple):
     order: jax.Array
     train: jax.Array
     measure: jax.Array
+    optimizer: jax.Array
 
 
 class State(NamedTuple):
@@ -61,7 +64,13 @@ class Job:
         variables = dict(self.net.init(keys.init, self.train.x[:1]))
         shuffled = self.steps_per_epoch > 1
         order = jnp.zeros(len(self.train.x), jnp.int32) if shuffled else None
-        return State(keys, variables, self.optimizer.init(variables["params"]), order)
+        # A noisy optimiser brings one key, which would give every seed the same noise.
+        salt = jax.random.bits(keys.optimizer, dtype=jnp.uint32)
+        optimizer_state = jax.tree.map(
+            lambda leaf: jax.random.fold_in(leaf, salt) if _checks.is_key(leaf) else leaf,
+            self.optimizer.init(variables["params"]),
+        )
+        return State(keys, variables, optimizer_state, order)
 
     def train_step(self, step: jax.Array, state: State) -> State:
         """The state after `step + 1` updates, from the state after `step`."""
@@ -77,7 +86,9 @@ class Job:
             else:
                 key = jax.random.fold_in(state.keys.train, step)
                 logits, variables = self.net.train(key, variables, examples.x)
-            others = {name: tree for name, tree in variables.items() if name != "params"}
+                if not isinstance(logits, jax.Array):
+                    raise TypeError("net.train must return (logits, variables), not all layers.")
+            others = {name: variables[name] for name in state.variables if name != "params"}
             return cross_entropy(logits, examples.y).mean(), others
 
         def on_batch(function: Callable[..., Any], params: Any) -> Any:
@@ -85,8 +96,7 @@ class Job:
 
         params = state.variables["params"]
         (value, others), grads = on_batch(jax.value_and_grad(loss, has_aux=True), params)
-        # Line searches and Polyak steps need these extras; other optimisers ignore them.
-        updates, optimizer_state = optax.with_extra_args_support(self.optimizer).update(
+        updates, optimizer_state = self._update(
             grads,
             state.optimizer,
             params,
@@ -94,7 +104,12 @@ class Job:
             grad=grads,
             value_fn=lambda params: on_batch(loss, params)[0],
         )
-        variables = {**state.variables, **others, "params": optax.apply_updates(params, updates)}
+        # Wider inputs would widen running statistics, but a loop's state must keep its dtype.
+        variables = jax.tree.map(
+            lambda old, new: new.astype(old.dtype),
+            state.variables,
+            others | {"params": optax.apply_updates(params, updates)},
+        )
         return State(state.keys, variables, optimizer_state, order)
 
     def observe(self, step: jax.Array, state: State) -> Measurement:
@@ -111,6 +126,13 @@ class Job:
             for index, examples in enumerate(self.splits)
         ]
         return jax.tree.map(lambda *values: jnp.stack(values), *found)
+
+    def _update(self, *arguments: Any, **extras: Any) -> tuple[optax.Updates, optax.OptState]:
+        """Line searches and Polyak steps need the extras, and some other optimisers refuse them."""
+        accepted = inspect.signature(self.optimizer.update).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
+            extras = {name: extra for name, extra in extras.items() if name in accepted}
+        return self.optimizer.update(*arguments, **extras)
 
     def _shuffle(self, state: State, epoch: jax.Array) -> jax.Array:
         key = jax.random.fold_in(state.keys.order, epoch)
@@ -148,6 +170,11 @@ def make_job(
 ) -> Job:
     """Checks the arguments of `run` and `sweep`, and puts the data on the device."""
     net = _arguments.checked_network(net)
+    if "rbg" in str(jax.random.key_impl(key)):
+        raise ValueError(
+            "Under vmap, an rbg key's numbers depend on the other seeds in the batch. "
+            'Use jax.random.key(seed, impl="threefry2x32").'
+        )
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(f"optimizer must be one like optax.adam(1e-3), but is {optimizer!r}.")
     splits = {"train": train} if splits is None else splits

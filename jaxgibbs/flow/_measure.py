@@ -86,7 +86,7 @@ def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
     """Each example's loss in nats. A wrong traced label makes it, and its gradient, NaN."""
     logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, y)
-    return losses * jnp.where(y == _labels.INVALID, jnp.nan, 1)
+    return losses * jnp.where(y == _labels.INVALID, jnp.nan, 1.0)
 
 
 @functools.partial(jax.jit, static_argnames=("net", "estimators"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.metadata
+import inspect
 import json
 import platform
 from collections.abc import Mapping
@@ -102,6 +103,8 @@ def _describe(value: Any) -> str:
         arguments = [_describe(argument) for argument in value.args]
         arguments += [f"{name}={_describe(bound)}" for name, bound in value.keywords.items()]
         return f"{_describe(value.func)}({', '.join(arguments)})"
+    if inspect.ismethod(value):
+        return f"{type(value.__self__).__name__}.{value.__name__}"
     if callable(value):
         return getattr(value, "__qualname__", type(value).__name__).split(".<locals>")[0]
     return repr(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 # Progress and Ctrl-C are noticed only between calls to the device.
-_STEPS_PER_CALL = 128
+_SECONDS_PER_CALL = 0.25
 
 
 class DivergenceWarning(RuntimeWarning):
@@ -151,14 +152,17 @@ def _fill(
     def run_group(first_seed: int) -> None:
         # Spare seeds pad the last group, which saves compiling for a second size.
         states = groups.start(job, key, first_seed + np.arange(groups.size, dtype=np.int32))
-        count, step = min(groups.size, seeds - first_seed), 0
+        count, step, stride = min(groups.size, seeds - first_seed), 0, 1
         for row, target in enumerate(steps.tolist()):
             while step < target:
                 if stop.is_set():
                     return
-                first, step = step, min(target, step + _STEPS_PER_CALL)
+                first, step = step, min(target, step + stride)
+                began = time.perf_counter()
                 states = groups.advance(job, states, np.int32(first), np.int32(step))
                 jax.block_until_ready(states)
+                seconds_per_step = (time.perf_counter() - began) / (step - first)
+                stride = max(1, int(_SECONDS_PER_CALL / seconds_per_step))
                 report(count * (step - first))
             found = jax.device_get(groups.observe(job, states, np.int32(step)))
             for column, values in zip(jax.tree.leaves(table), jax.tree.leaves(found), strict=True):

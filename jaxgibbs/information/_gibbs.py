@@ -149,8 +149,9 @@ def gibbs_state(
                 f"but has shape {where.shape} and dtype {where.dtype}."
             )
         # Padding may carry any label, so it becomes class 0 before labels are checked.
-        one_hot = labels.ndim == 2 and labels.shape[1] > 1
-        class_zero = np.arange(labels.shape[1]) == 0 if one_hot else False
+        class_zero = np.zeros(labels.shape[1:], labels.dtype)
+        if class_zero.size > 1:  # one-hot
+            class_zero[0] = 1
         labels = jnp.where(where.reshape(-1, *[1] * (labels.ndim - 1)), labels, class_zero)
     return _checked_state(activations, labels, num_classes, where)
 

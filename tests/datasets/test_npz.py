@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -18,7 +20,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize(
     "labels",
-    [Y, 10 * Y - 5, Y + 1.0, Y[:, None], np.eye(3)[Y], np.array(["ant", "bee", "ñu"])[Y]],
+    [Y, 10 * Y - 5, Y + 1.0, Y / 2, Y[:, None], np.eye(3)[Y], np.array(["ant", "bee", "ñu"])[Y]],
 )
 def test_any_label_values_become_indices(read, labels):
     (x, y), test = read(x=X, y=labels)
@@ -42,15 +44,16 @@ def test_both_splits_share_one_numbering(read):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x": X, "y": Y.astype(object)}, "Cannot read y .* pickle"),
+        ({"x": X, "y": Y.astype(object)}, "Python objects, which need pickle"),
         ({"x": X, "y": Y[:5]}, "6 rows and 5 labels"),
         ({"x": X[:0], "y": Y[:0]}, "no examples"),
-        ({"x": X, "y": Y + 0.5}, "bin continuous targets"),
+        ({"x": X, "y": X[:, 0] + 0.5}, "bin continuous targets"),
         ({"x": X, "y": np.where(Y, Y, np.nan)}, "label NaN"),
         ({"x": X, "outcome": Y}, r"no array y; it holds \['x', 'outcome'\]"),
         ({"x": X, "images": X, "y": Y}, "several arrays that could be x"),
         ({"x": X, "y": Y, "x_test": X}, "no array y_test"),
-        ({"x": X, "y": Y, "x_test": X, "y_test": Y.astype(str)}, "text labels in one split"),
+        ({"x": X, "y": Y, "x_test": X, "y_test": Y.astype(str)}, "different forms"),
+        ({"x": X, "y": np.eye(3)[Y], "x_test": X, "y_test": Y + 1}, "different forms"),
         ({"arr_0": X, "arr_1": X, "arr_2": Y}, "unnamed arrays"),
     ],
 )
@@ -64,5 +67,21 @@ def test_other_and_cut_files_are_refused(tmp_path):
     np.savez(path, x=X, y=Y)
     for content in (path.read_bytes()[:-30], b"", b"x,y\n1,2\n"):
         path.write_bytes(content)
-        with pytest.raises(ValueError, match=r"not an \.npz archive, or is damaged"):
+        with pytest.raises(ValueError, match=r"Cannot read .* as an \.npz archive"):
             datasets.from_npz(path)
+
+
+def test_damage_anywhere_is_refused_or_harmless(tmp_path):
+    path = tmp_path / "data.npz"
+    np.savez(path, x=X, y=Y)
+    content = path.read_bytes()
+    for place in range(len(content)):
+        path.write_bytes(content[:place] + bytes([content[place] ^ 0x41]) + content[place + 1 :])
+        with contextlib.suppress(ValueError):
+            assert_array_equal(datasets.from_npz(path)[0][0], X)
+
+
+def test_byte_images_are_scaled_and_byte_tables_are_not(read):
+    table = X.astype(np.uint8)
+    assert_array_equal(read(x=table, y=Y)[0][0], X)
+    np.testing.assert_allclose(read(x=table[:, None], y=Y)[0][0][:, 0], X / 255, rtol=1e-7)

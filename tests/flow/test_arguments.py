@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import optax
 import pytest
@@ -32,6 +33,10 @@ FAULTS = [
     ({"estimators": {}}, TypeError, "estimators must be a dict"),
     ({"estimators": {"gibbs": "gibbs"}}, TypeError, "must be a function"),
     ({"key": 0}, TypeError, "one JAX key"),
+    ({"key": jax.random.key(0, impl="rbg")}, ValueError, "threefry2x32"),
+    ({"train": (np.ma.masked_less(X, 0), Y)}, ValueError, "masked values"),
+    ({"train": (X, 2 * Y)}, ValueError, "Make room for 5 classes"),
+    ({"net": NET._replace(train=lambda k, v, x: (NET.apply(v, x), v))}, TypeError, "net.train"),
     ({"net": object()}, TypeError, "networks.Network"),
     ({"net": NET._replace(apply=lambda v, x: dict(NET.apply(v, x)))}, TypeError, "OrderedDict"),
     ({"net": NET._replace(init=lambda k, x: NET.init(k, x)["params"])}, TypeError, '"params"'),

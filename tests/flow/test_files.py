@@ -62,3 +62,14 @@ def test_other_and_cut_files_are_refused(result, path):
     result.drop_attrs().to_netcdf(path, engine="scipy")
     with pytest.raises(ValueError, match="not a jaxgibbs result"):
         flow.load(path)
+
+
+def test_a_loaded_result_can_be_combined_and_saved_again(result, path):
+    flow.save(result, path)
+    loaded = flow.load(path)
+    parts = [loaded, loaded.isel(seed=[0, 1], layer=[0, 2])]
+    combined = xr.concat(parts, "net", "all", coords="different", compat="equals", join="outer")
+    flow.save(combined, path, overwrite=True)
+    with pytest.raises(ValueError, match="empty along"):
+        flow.save(result.isel(step=[]), path, overwrite=True)
+    xr.testing.assert_identical(flow.load(path), combined)

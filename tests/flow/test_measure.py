@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import special
 from support import KEY, NET, TRAIN, blobs, reference_bits, reference_layers
 
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
+
 from jaxgibbs import flow, information
 
 VARIABLES = NET.init(KEY, TRAIN[0])
@@ -34,7 +36,7 @@ def test_memory_does_not_grow_with_the_examples():
     def scratch(examples):
         data = (
             jax.ShapeDtypeStruct((examples, 4), "float32"),
-            jax.ShapeDtypeStruct((examples,), int),
+            jax.ShapeDtypeStruct((examples,), "int32"),
         )
         program = jax.jit(functools.partial(flow.measure, NET)).lower(VARIABLES, data).compile()
         # Traced labels are checked into one int32 each.

@@ -1,5 +1,6 @@
 from collections import OrderedDict
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -124,11 +125,36 @@ def test_measuring_never_changes_training_and_has_its_own_keys():
         optax.polyak_sgd(),
         optax.MultiSteps(optax.adamw(optax.cosine_decay_schedule(0.2, 20)), 2),
         optax.chain(optax.sgd(0.3), optax.contrib.reduce_on_plateau()),
+        optax.contrib.sam(optax.sgd(0.5), optax.sgd(0.01)),
     ],
-    ids=["line search", "needs the loss", "accumulates", "chained"],
+    ids=["line search", "needs the loss", "accumulates", "chained", "takes no extras"],
 )
 def test_optimisers_with_special_needs_train(optimizer):
-    result = flow.sweep(
-        KEY, LINEAR, TRAIN, optimizer=optimizer, epochs=6, batch_size=30, seeds=2, group_size=2
-    )
-    assert (result.loss.isel(step=-1) < 0.6 * np.log(3)).all()
+    _, history = flow.run(KEY, LINEAR, TRAIN, optimizer=optimizer, epochs=6, batch_size=30)
+    assert history.loss[-1, 0] < 0.6 * np.log(3)
+
+
+def test_each_seed_has_its_own_optimiser_noise():
+    optimizer = optax.noisy_sgd(0.1, eta=1.0, key=0)
+    result = flow.sweep(KEY, LINEAR, TRAIN, optimizer=optimizer, epochs=2, batch_size=None, seeds=4)
+    # Weights and batches are the same for all, so only the noise tells the seeds apart.
+    assert len(np.unique(result.loss.isel(step=-1))) == 4
+
+
+def test_flax_batch_statistics_follow_training_alone_even_on_wider_inputs():
+    class Normed(nn.Module):
+        @nn.compact
+        def __call__(self, x, train=False):
+            return OrderedDict(logits=nn.Dense(3)(nn.BatchNorm(not train, momentum=0.5)(x)))
+
+    def train(key, variables, x):
+        layers, updated = Normed().apply(variables, x, train=True, mutable="batch_stats")
+        return layers["logits"], variables | updated
+
+    net = networks.Network(Normed().init, Normed().apply, train)
+    with jax.enable_x64():
+        variables, _ = flow.run(
+            KEY, net, (X.astype(float), Y), optimizer=optax.sgd(0.1), epochs=3, batch_size=None
+        )
+    mean = variables["batch_stats"]["BatchNorm_0"]["mean"]
+    assert_allclose(mean, (1 - 0.5**3) * X.mean(axis=0), rtol=1e-5)

@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 from support import reference_bits
 
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
+
 from jaxgibbs import information
 
 # The first layer's linear outputs for the four images, from Lan & Barner's Table 1.
@@ -149,6 +151,7 @@ INDEX_FORMS = {
 }
 VALUE_FORMS = {
     "from 1": BINARY + 1,
+    "objects": np.array(["cat", "dog"], object)[BINARY],
     "signs": 2 * BINARY - 1,
     "past int32": BINARY * 2**40,
     "names": np.array(["cat", "dog"])[BINARY],
@@ -195,6 +198,12 @@ def test_wrong_values_raise_or_give_nan_under_a_trace(layer, labels, message):
     with pytest.raises(ValueError, match=message):
         information.gibbs(layer, labels, num_classes=3)
     assert np.isnan(traced_gibbs(layer, labels)).all()
+
+
+@pytest.mark.parametrize("missing", [None, np.nan])
+def test_missing_labels_among_objects_are_named(missing):
+    with pytest.raises(ValueError, match=f"{missing} for example 11"):
+        information.gibbs(LAYER, np.array(["cat"] * 11 + [missing], object))
 
 
 def test_log_probs_name_a_nan():

@@ -9,6 +9,8 @@ from jax.sharding import AxisType, PartitionSpec
 from numpy.testing import assert_allclose
 from support import blobs, reference_bits
 
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
+
 from jaxgibbs import information
 
 LAYER, LABELS = blobs(24)
