@@ -37,14 +37,14 @@ def information_plane(
     A large marker ends each path, and small dots show where the single seeds end. `split` and
     `estimator` default to the first in the result.
     """
-    from matplotlib.colors import SymLogNorm
+    from matplotlib.colors import Normalize, SymLogNorm
 
     result, seeds = _usable(result)
     result = _select(result, split=split, estimator=estimator)
     figure, ax = _axes(ax)
     epochs = result.epoch.values
-    linear_below = _log_start(epochs)
-    norm = SymLogNorm(linear_below, linscale=0.4, vmin=0, vmax=max(epochs.max(), linear_below))
+    scale, last = _log_scale(epochs), epochs.max() or 1
+    norm = SymLogNorm(**scale, vmin=0, vmax=last) if scale else Normalize(0, last)
     for index, (layer, marker) in enumerate(zip(result.layer.values, itertools.cycle(_MARKERS))):
         x, y = (result[name].isel(layer=index).values for name in ("i_x", "i_y"))
         path, color = (x.mean(axis=0), y.mean(axis=0)), f"C{index}"
@@ -175,18 +175,20 @@ def _curves(values: xr.DataArray, seeds: str, ax: Axes | None) -> tuple[Figure, 
         (line,) = ax.plot(epochs, by_seed.mean(axis=0), label=label, marker=marker, markersize=3)
         low, high = np.percentile(by_seed, _BAND_PERCENTILES, axis=0)
         ax.fill_between(epochs, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    # Most of the change comes early, and step 0 must stay on the axis.
-    if epochs.max() > 30 * _log_start(epochs):
-        ax.set_xscale("symlog", linthresh=_log_start(epochs), linscale=0.4)
+    if scale := _log_scale(epochs):
+        ax.set_xscale("symlog", **scale)
     ax.margins(x=0)
     ax.set_xlabel("epoch")
     ax.legend(title=seeds, fontsize="small", title_fontsize="small")
     return figure, ax
 
 
-def _log_start(epochs: np.ndarray) -> float:
-    """Where a log scale takes over from a linear one: a power of ten, so its tick clears 0."""
-    return float(10 ** np.floor(np.log10(min(epochs[epochs > 0], default=1))))
+def _log_scale(epochs: np.ndarray) -> dict[str, Any]:
+    """Options for a log scale that reaches down to 0, or none if the epochs span too little."""
+    first = min(epochs[epochs > 0], default=1)
+    # Starting at a power of ten keeps the first tick clear of the one at 0.
+    start = 10 ** np.floor(np.log10(first))
+    return {"linthresh": start, "linscale": 0.4} if epochs.max() > 30 * first else {}
 
 
 def _label(quantity: str) -> str:
