@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
+
 from workload import BATCH_SIZE, LEARNING_RATE, SHAPES, WIDTHS, Workload
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import jax
 import optax
-from workload import BATCH_SIZE, LEARNING_RATE, WIDTHS, Workload
 
 from jaxgibbs import flow, networks
+from workload import BATCH_SIZE, LEARNING_RATE, WIDTHS, Workload
 
 
 def sweep(work: Workload, *, epochs: int, measured: bool = True) -> Callable[[], object]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch.nn import functional
+
 from workload import BATCH_SIZE, LEARNING_RATE, SHAPES, Workload
 
 

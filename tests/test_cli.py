@@ -5,11 +5,11 @@ import matplotlib.image
 import numpy as np
 import pytest
 import xarray as xr
-from support import KEY, NET, SMALL, TEST, TRAIN, write_idx_folder
 from typer.testing import CliRunner
 
 from jaxgibbs import datasets, flow
 from jaxgibbs.cli import app
+from support import KEY, NET, SMALL, TEST, TRAIN, write_idx_folder
 
 X, Y = TRAIN
 

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import write_idx_folder
 from typer.testing import CliRunner
 
 from jaxgibbs.cli import app
+from support import write_idx_folder
 
 pytestmark = pytest.mark.examples
 

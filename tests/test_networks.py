@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import KEY, reference_layers
 
 from jaxgibbs import networks
+from support import KEY, reference_layers
 
 IMAGES = np.random.default_rng(0).normal(size=(6, 20, 20, 1))
 

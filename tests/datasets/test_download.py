@@ -10,10 +10,10 @@ import threading
 
 import pytest
 import tensorflow_datasets as tfds
-from support import assert_loaded, write_idx_folder
 
 from jaxgibbs import datasets
 from jaxgibbs.datasets import _download
+from support import assert_loaded, write_idx_folder
 
 
 @pytest.fixture

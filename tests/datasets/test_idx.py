@@ -5,9 +5,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import assert_loaded, idx_bytes, write_idx_folder
 
 from jaxgibbs import datasets
+from support import assert_loaded, idx_bytes, write_idx_folder
 
 IMAGES = "train-images-idx3-ubyte"
 

@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import optax
 import pytest
-from support import ADAM, KEY, NET, TRAIN, small_sweep
 
 from jaxgibbs import flow
+from support import ADAM, KEY, NET, TRAIN, small_sweep
 
 X, Y = TRAIN
 

@@ -7,9 +7,9 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
-from support import KEY, reference_bits, reference_layers
 
 from jaxgibbs import datasets, flow, networks
+from support import KEY, reference_bits, reference_layers
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
+
+from jaxgibbs import flow, information
 from support import KEY, NET, TRAIN, blobs, reference_bits, reference_layers
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
-
-from jaxgibbs import flow, information
 
 VARIABLES = NET.init(KEY, TRAIN[0])
 

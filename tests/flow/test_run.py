@@ -8,9 +8,9 @@ import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
-from support import KEY, SMALL, TRAIN, reference_bits
 
 from jaxgibbs import flow, information, networks
+from support import KEY, SMALL, TRAIN, reference_bits
 
 X, Y = TRAIN
 LINEAR = networks.Network(

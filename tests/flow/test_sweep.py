@@ -11,10 +11,10 @@ import optax
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
-from support import KEY, NET, SMALL, TRAIN, small_sweep
 
 from jaxgibbs import _memory, flow, information, networks
 from jaxgibbs.flow import _progress
+from support import KEY, NET, SMALL, TRAIN, small_sweep
 
 QUANTITIES = ["i_x", "i_y", "i_xbar", "loss", "accuracy"]
 

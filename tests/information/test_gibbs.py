@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 from scipy import special, stats
+
+from jaxgibbs import information
 from support import reference_bits
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
-
-from jaxgibbs import information
 
 # The first layer's linear outputs for the four images, from Lan & Barner's Table 1.
 TABLE_1 = np.array(

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.sharding import AxisType, PartitionSpec
 from numpy.testing import assert_allclose
+
+from jaxgibbs import information
 from support import blobs, reference_bits
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
-
-from jaxgibbs import information
 
 LAYER, LABELS = blobs(24)
 state_of = functools.partial(information.gibbs_state, num_classes=3)
