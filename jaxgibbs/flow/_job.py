@@ -181,7 +181,7 @@ def make_job(
     _arguments.require_names(splits, "splits", '{"train": train, "test": test}')
 
     x = _arguments.checked_inputs(train, "train")
-    _steps.steps_per_epoch(len(x), batch_size)
+    batch_size = len(x) if batch_size is None else _checks.whole_number(batch_size, "batch_size")
     variables = jax.eval_shape(lambda key, x: net.init(key, x[:1]), key, x)
     widths = _arguments.layer_widths(net, variables, x)
 
@@ -203,6 +203,6 @@ def make_job(
         net=net,
         widths=tuple(widths.values()),
         optimizer=optimizer,
-        batch_size=int(min(batch_size or len(x), len(x))),
+        batch_size=min(batch_size, len(x)),
         estimators=_arguments.checked_estimators(estimators),
     )

@@ -16,8 +16,6 @@ from jaxgibbs.flow import _arguments
 from jaxgibbs.flow._arguments import Estimators, Examples
 from jaxgibbs.networks import Network, Variables
 
-_QUANTITIES = ("i_x", "i_y", "i_xbar", "loss", "accuracy")
-
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -126,11 +124,13 @@ def measure_examples(
 
     checked = jax.tree.leaves((loss, variables["params"]))
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in checked]).all()
-    values = (*jnp.unstack(bits, axis=-1), *(t.value / len(examples.x) for t in (loss, correct)))
+    i_x, i_y, i_xbar = jnp.unstack(jnp.where(finite, bits, jnp.nan), axis=-1)
     return Measurement(
-        **{
-            name: jnp.where(finite, v, jnp.nan) for name, v in zip(_QUANTITIES, values, strict=True)
-        },
+        i_x=i_x,
+        i_y=i_y,
+        i_xbar=i_xbar,
+        loss=jnp.where(finite, loss.value / len(examples.x), jnp.nan),
+        accuracy=jnp.where(finite, correct.value / len(examples.x), jnp.nan),
         diverged=~finite,
         layers=tuple(widths),
         estimators=tuple(name for name, _ in estimators),

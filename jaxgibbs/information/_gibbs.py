@@ -200,6 +200,7 @@ def _state(
         return GibbsState(Total.of(counts.sum()), Total.of(table), entropy)
 
     state = sum_over_chunks(summarize, matrix, indices, counts)
+    # Applied last, since XLA turns a product with one-hot rows into a select, which drops NaN.
     spoiler = jnp.where((indices == _labels.INVALID).any(), jnp.nan, 1)
     return jax.tree.map(lambda leaf: leaf * spoiler, state)
 
