@@ -93,6 +93,12 @@ def test_a_constant_layer_knows_nothing(shape):
         assert ((found >= 0) & (found < 1e-5)).all(), found
 
 
+def test_a_very_wide_layer_stays_accurate_in_float32():
+    layer = np.random.default_rng(3).normal(size=(600, 30_000)).astype(np.float32)
+    labels = np.arange(600) % 3
+    assert_allclose(information.gibbs(layer, labels), reference_bits(layer, labels), atol=1e-5)
+
+
 def test_one_class_leaves_nothing_to_know_of_the_label():
     assert 0 <= information.gibbs(LAYER, np.zeros(12)).i_y < 1e-5
 
