@@ -1,5 +1,25 @@
 """Gibbs measures for neural networks, in JAX."""
 
-from jaxgibbs import datasets, flow, information, networks, plot
+from jaxgibbs import (
+    bounds,
+    datasets,
+    discrete,
+    flow,
+    gaussian,
+    information,
+    multiscale,
+    networks,
+    plot,
+)
 
-__all__ = ["datasets", "flow", "information", "networks", "plot"]
+__all__ = [
+    "bounds",
+    "datasets",
+    "discrete",
+    "flow",
+    "gaussian",
+    "information",
+    "multiscale",
+    "networks",
+    "plot",
+]

@@ -1,5 +1,6 @@
 """Argument checks. Shapes are always checked; values only when they are concrete."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -15,6 +16,10 @@ def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
+def is_real(array: Any) -> bool:
+    return any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool))
+
+
 def as_array(value: Any) -> Any:
     """Any array-like as NumPy, unless it is JAX's already and may be traced or on a device."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -27,7 +32,7 @@ def as_array(value: Any) -> Any:
 def real_rows(value: Any, name: str) -> Any:
     """`value` as an array of real numbers with at least one example along its first axis."""
     array = as_array(value)
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+    if not is_real(array):
         raise TypeError(f"{name} must be real numbers, but their dtype is {array.dtype}.")
     if array.ndim == 0:
         raise ValueError(f"{name} must have one row per example, but a scalar was given.")
@@ -52,6 +57,16 @@ def whole_number(value: Any, name: str, *, minimum: int = 1) -> int:
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, but is {value}.")
     return int(value)
+
+
+def whole_numbers(values: Any, name: str, example: str) -> tuple[int, ...]:
+    """A sequence of at least one positive integer."""
+    if not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a sequence, such as {example}, but is {values!r}.")
+    entries = values.tolist() if isinstance(values, np.ndarray | jax.Array) else list(values)
+    if not entries:
+        raise ValueError(f"{name} is empty. Give a sequence such as {example}.")
+    return tuple(whole_number(entry, f"each entry of {name}") for entry in entries)
 
 
 def single_key(key: Any) -> jax.Array:

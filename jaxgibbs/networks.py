@@ -1,6 +1,7 @@
 """Networks as pure functions that return every layer."""
 
 import functools
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 
 from jaxgibbs import _checks
 
-__all__ = ["Network", "mlp"]
+__all__ = ["Network", "mlp", "residual"]
 
 Variables = Mapping[str, Any]
 Layers = OrderedDict[str, jax.Array]
@@ -56,11 +57,7 @@ def mlp(
     >>> {name: layer.shape for name, layer in layers.items()}
     {'hidden_1': (5, 96), 'hidden_2': (5, 32), 'logits': (5, 10)}
     """
-    if not isinstance(widths, Iterable):
-        raise TypeError(f"widths must be a sequence, such as (96, 32, 10), but is {widths!r}.")
-    widths = tuple(_checks.whole_number(width, "each width") for width in widths)
-    if not widths:
-        raise ValueError("widths is empty. Give at least the width of the output layer.")
+    widths = _checks.whole_numbers(widths, "widths", "(96, 32, 10)")
     for name, function, example in [
         ("activation", activation, "jax.nn.tanh"),
         ("initializer", initializer, "jax.nn.initializers.glorot_uniform()"),
@@ -72,6 +69,29 @@ def mlp(
     return Network(
         init=functools.partial(_init_mlp, **architecture, initializer=initializer),
         apply=functools.partial(_apply_mlp, **architecture),
+    )
+
+
+def residual(depth: int, *, weight_variance: float = 0.1) -> Network:
+    """Asadi & Abbe's residual network in Flax: `h_l = h_(l-1) + tanh(W_l h_(l-1))`, from `h_0 = x`.
+
+    Every layer is as wide as the flattened input, and none has a bias, so zero weights give the
+    identity. Layers are named as in `mlp`. The kernel of `Dense_0` is the transpose of `W_1`.
+
+    Args:
+        depth: the number of weight matrices.
+        weight_variance: of the independent normal weights that `init` draws.
+
+    >>> net, x = residual(3, weight_variance=0), jnp.array([[1.0, 2.0]])
+    >>> net.apply(net.init(jax.random.key(0), x), x)["logits"].tolist()
+    [[1.0, 2.0]]
+    """
+    depth = _checks.whole_number(depth, "depth")
+    if not 0 <= weight_variance < math.inf:
+        raise ValueError(f"weight_variance must be finite and at least 0, not {weight_variance}.")
+    return Network(
+        init=functools.partial(_init_residual, depth=depth, weight_variance=weight_variance),
+        apply=functools.partial(_apply_residual, depth=depth),
     )
 
 
@@ -98,3 +118,27 @@ def _init_mlp(key: jax.Array, x: Any, **fields: Any) -> Variables:
 
 def _apply_mlp(variables: Variables, x: Any, **fields: Any) -> Any:
     return _MLP(**fields).apply(variables, x)
+
+
+class _Residual(nn.Module):
+    depth: int
+    weight_variance: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: Any) -> Layers:
+        dtype = jnp.result_type(float)
+        x = jnp.asarray(x, dtype).reshape(len(x), -1)
+        normal = jax.nn.initializers.normal(math.sqrt(self.weight_variance))
+        layers = Layers()
+        for name in [*(f"hidden_{depth}" for depth in range(1, self.depth)), "logits"]:
+            dense = nn.Dense(x.shape[1], use_bias=False, kernel_init=normal, param_dtype=dtype)
+            x = layers[name] = x + jnp.tanh(dense(x))
+        return layers
+
+
+def _init_residual(key: jax.Array, x: Any, **fields: Any) -> Variables:
+    return _Residual(**fields).init(key, x)
+
+
+def _apply_residual(variables: Variables, x: Any, **fields: Any) -> Any:
+    return _Residual(**fields).apply(variables, x)

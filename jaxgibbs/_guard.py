@@ -1,0 +1,71 @@
+"""Checks of values inside compiled code: an error when they are concrete, NaN under a trace."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgibbs import _checks
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Requirement:
+    met: jax.Array
+    found: tuple[Any, ...]
+    message: str = dataclasses.field(metadata={"static": True})
+
+
+class Require:
+    """Collects what must hold for a result to be right, in the order in which to report it."""
+
+    def __init__(self) -> None:
+        self.requirements: list[_Requirement] = []
+
+    def __call__(self, holds: Any, message: str, *found: Any) -> None:
+        """Requires all of `holds`. `found` fills the braces in `message`."""
+        self.requirements.append(_Requirement(jnp.all(holds), found, message))
+
+
+def guarded(core: Callable[Concatenate[Require, Arguments], Result]) -> Callable[Arguments, Result]:
+    """Compiles `core(require, ...)` at full matmul precision, and enforces what it requires."""
+
+    def spoiled_unless_met(*args: Any, **kwargs: Any) -> tuple[Result, list[_Requirement]]:
+        require = Require()
+        with jax.default_matmul_precision("highest"):
+            result = core(require, *args, **kwargs)
+        met = jnp.array([each.met for each in require.requirements], bool).all()
+        return jax.tree.map(functools.partial(_spoil_unless, met), result), require.requirements
+
+    spoiled_unless_met.__name__ = core.__name__
+    compiled = jax.jit(spoiled_unless_met)
+
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        result, requirements = compiled(*args, **kwargs)
+        for each in requirements:
+            if not _checks.is_traced(each.met) and not each.met:
+                shown = ("traced" if _checks.is_traced(x) else np.asarray(x) for x in each.found)
+                raise ValueError(each.message.format(*map(_show, shown)))
+        return result
+
+    return call
+
+
+def _spoil_unless(met: jax.Array, value: jax.Array) -> jax.Array:
+    if not jnp.issubdtype(value.dtype, jnp.floating):
+        return jnp.where(met, value, -1)
+    # A product, unlike a selection, spoils gradients too.
+    return value * jnp.where(met, 1, jnp.nan).astype(value.dtype)
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return np.array2string(value, formatter={"float_kind": "{:.6g}".format}, separator=", ")

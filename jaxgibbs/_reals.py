@@ -1,0 +1,92 @@
+"""Real arguments of distributions: their conversion, their common dtype and their ranges."""
+
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgibbs import _checks
+from jaxgibbs._guard import Require
+
+Tree = TypeVar("Tree")
+
+
+class Split(NamedTuple):
+    """Numbers, as their values rounded down to JAX's precision and what that rounding lost."""
+
+    rounded: Any
+    lost: Any
+
+
+def array(value: Any, name: str) -> Any:
+    """Any array-like of real numbers, which may hold traced ones."""
+    if any(map(_checks.is_traced, jax.tree.leaves(value))) and isinstance(value, list | tuple):
+        value = jnp.asarray(value)
+    converted = _checks.as_array(value)
+    if not _checks.is_real(converted):
+        raise TypeError(f"{name} must be real numbers, but is of type {type(value).__name__}.")
+    return converted
+
+
+def scalar(value: Any, name: str) -> Any:
+    converted = array(value, name)
+    if converted.ndim:
+        raise ValueError(
+            f"{name} must be a scalar, but has shape {converted.shape}. Use jax.vmap for several."
+        )
+    return converted
+
+
+def split(array: Any) -> Split:
+    """Keeps the digits that narrowing to float32 would drop: beside a large offset, they matter."""
+    working = jax.dtypes.canonicalize_dtype(np.float64)
+    if not isinstance(array, np.ndarray) or array.dtype.itemsize <= working.itemsize:
+        return Split(array, np.float32(0))
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded = array.astype(working)
+        rounded = np.where(rounded > array, np.nextafter(rounded, -np.inf), rounded)
+        return Split(rounded, np.where(np.isfinite(array), array - rounded, 0).astype(working))
+
+
+def dtype_of(tree: Any) -> Any:
+    """The widest float type of the arrays in `tree`, and at least float32. Scalars have no say."""
+    dtypes = [leaf.dtype for leaf in jax.tree.leaves(tree) if jnp.ndim(leaf)]
+    sizes = [dtype.itemsize for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
+    return jax.dtypes.canonicalize_dtype(jnp.float32 if max(sizes, default=8) < 8 else jnp.float64)
+
+
+def cast(tree: Tree, dtype: Any) -> Tree:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(dtype), tree)
+
+
+def promote(tree: Tree) -> Tree:
+    return cast(tree, dtype_of(tree))
+
+
+def sample_shape(shape: Any) -> tuple[int, ...]:
+    sizes = shape if isinstance(shape, list | tuple) else (shape,)
+    return tuple(_checks.whole_number(size, "each size in shape", minimum=0) for size in sizes)
+
+
+def temperature(require: Require, value: Any, dtype: Any) -> jax.Array:
+    value = cast(value, dtype)
+    require(
+        (value > 0) & jnp.isfinite(value) & jnp.isfinite(1 / value),
+        "The temperature at the finest scale must be positive and finite, but is {}.",
+        value,
+    )
+    return value
+
+
+def fraction(require: Require, value: Any, name: str, dtype: Any) -> jax.Array:
+    value = cast(value, dtype)
+    require((value >= 0) & (value <= 1), f"{name} must lie in [0, 1], but is {{}}.", value)
+    return value
+
+
+def renyi_order(require: Require, value: Any, dtype: Any) -> jax.Array:
+    value = cast(value, dtype)
+    require(value >= 0, "order must not be negative, but is {}.", value)
+    # An infinite order differs from this one by less than rounding.
+    return jnp.minimum(value, float(jnp.finfo(dtype).eps) ** -2)

@@ -1,0 +1,34 @@
+"""Ratios that are 0/0 at zero, with values and gradients that stay accurate there."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import jax
+import jax.numpy as jnp
+
+
+def log1p_ratio(x: jax.Array) -> jax.Array:
+    """log(1 + x) / x."""
+    return _near_zero(x, lambda x: jnp.log1p(x) / x, ((-1) ** k / (k + 1) for k in range(6)))
+
+
+def expm1_ratio(x: jax.Array) -> jax.Array:
+    """(exp(x) - 1) / x."""
+    return _near_zero(x, lambda x: jnp.expm1(x) / x, (1 / math.factorial(k + 1) for k in range(6)))
+
+
+def expm1_excess(x: jax.Array) -> jax.Array:
+    """exp(x) - 1 - x."""
+    series = (0 if k < 2 else 1 / math.factorial(k) for k in range(8))
+    return _near_zero(x, lambda x: jnp.expm1(x) - x, series)
+
+
+def _near_zero(
+    x: jax.Array, formula: Callable[[jax.Array], jax.Array], coefficients: Iterable[float]
+) -> jax.Array:
+    # Six terms reach the rounding error within this radius.
+    near = abs(x) < float(jnp.finfo(x.dtype).eps) ** (1 / 6)
+    small, total = jnp.where(near, x, 0), jnp.zeros_like(x)
+    for coefficient in reversed(list(coefficients)):
+        total = total * small + coefficient
+    return jnp.where(near, total, formula(jnp.where(near, 1, x)))

@@ -1,0 +1,79 @@
+"""The Gibbs distribution of trailing coordinates given the leading ones, and the energy it leaves.
+
+Each coordinate that is dropped has its own inverse temperature, which must not fall along them.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs import _series
+from jaxgibbs.gaussian import _energies, _roots
+from jaxgibbs.gaussian._distribution import LOG_TWO_PI, Gaussian
+from jaxgibbs.gaussian._energies import Energy
+
+
+class Conditional(NamedTuple):
+    """`coupling y + root z - offset` is standard normal, where (y, z) is `rotation x`.
+
+    x are the white coordinates, and `betas` the inverse temperatures at which z was solved.
+    """
+
+    coupling: jax.Array
+    root: jax.Array
+    offset: jax.Array
+    betas: jax.Array
+    rotation: jax.Array | None = None
+
+    def unwhiten(self, vectors: jax.Array, prior: Gaussian) -> jax.Array:
+        """Displacements in (y, z), in the user's coordinates."""
+        white = vectors if self.rotation is None else vectors @ self.rotation
+        return _roots.solve(prior.precision_root, white)
+
+    def whiten_gradients(self, gradients: jax.Array, prior: Gaussian) -> jax.Array:
+        """The transpose of `unwhiten`."""
+        white = _roots.solve(prior.precision_root, gradients, transpose=True)
+        return white if self.rotation is None else white @ self.rotation.T
+
+
+def without_prior(energy: Energy, kept: int, betas: jax.Array) -> tuple[Conditional, Energy]:
+    ones = jnp.ones_like(betas)
+    coupling, root, offset, remaining = _energies.factor(energy, kept, ones, 0 * ones)
+    rows = jnp.sqrt(betas)
+    cost = ((jnp.log(rows * _roots.diagonal(root)) - LOG_TWO_PI / 2) / betas).sum()
+    conditional = Conditional(
+        rows[:, None] * coupling, _roots.product(rows, root), rows * offset, betas
+    )
+    return conditional, remaining._replace(constant=remaining.constant + cost)
+
+
+def with_prior(
+    energy: Energy, kept: int, betas: jax.Array, least_beta: jax.Array
+) -> tuple[Conditional, Energy]:
+    """Under a standard normal prior. A coordinate with `beta = 0` is left exactly at the prior."""
+    # Scaling by a constant that equals root beta keeps values and gradients in range at any beta.
+    positive = betas + least_beta
+    fixed = jax.lax.stop_gradient(positive)
+    scale, ridge = jnp.sqrt(fixed), jax.lax.rsqrt(positive / fixed)
+    coupling, root, offset, remaining = _energies.factor(energy, kept, scale, ridge)
+
+    # A squared pivot is 1 + beta * curvature. Where beta is small that has rounded the curvature
+    # away, so it is found afresh: what is left of the Hessian's diagonal by the later coordinates.
+    own, pivots = _energies.curvatures(energy)[kept:], _roots.diagonal(root)
+    below = jnp.zeros_like(root) if root.ndim == 1 else jnp.tril(root, -1)
+    explained = below if root.ndim == 1 else jnp.einsum("ij,ij->j", below, below)
+    weak = abs(own * fixed) + explained < 0.5
+    curvatures = jnp.where(weak, own * fixed - explained, pivots**2 - ridge**2) / fixed
+    gains = jnp.where(weak, betas * curvatures, 0)
+    diagonal = jnp.where(weak, jnp.sqrt(1 + gains), pivots / ridge)
+    costs = jnp.where(
+        weak,
+        curvatures * _series.log1p_ratio(gains) / 2,
+        jnp.log(diagonal) * ridge**2 / fixed,
+    )
+
+    rows = betas / scale * ridge
+    root = diagonal if root.ndim == 1 else jnp.outer(rows, 1 / scale) * below + jnp.diag(diagonal)
+    conditional = Conditional(rows[:, None] * coupling, root, rows * offset, positive)
+    return conditional, remaining._replace(constant=remaining.constant + costs.sum())

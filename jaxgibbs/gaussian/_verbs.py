@@ -1,0 +1,181 @@
+"""Gaussians made from others."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgibbs import _reals
+from jaxgibbs._guard import Require, guarded
+from jaxgibbs.gaussian import _accuracy, _distribution, _roots
+from jaxgibbs.gaussian._distribution import Gaussian, checked, prepared
+from jaxgibbs.gaussian._scales import Chosen, Leading, Linear, Step, as_step
+
+
+def marginalize(p: Gaussian, step: Any) -> Gaussian:
+    """The distribution of the coordinates that `step` keeps, or of their image under its matrix."""
+    return _marginalize(checked(p, "p"), as_step(step, p.mean.size, "p"))
+
+
+def condition(p: Gaussian, step: Any, values: Any) -> Gaussian:
+    """The distribution of the other coordinates, given `values` for those that `step` keeps.
+
+    `step` cannot be a matrix: given a linear constraint, a Gaussian has no density.
+    """
+    p, values = checked(p, "p"), _reals.array(values, "values")
+    step = as_step(step, p.mean.size, "p")
+    if isinstance(step, Linear):
+        raise TypeError(
+            "Given a linear map's value, a Gaussian has no density. Complete the map to a square "
+            "matrix, marginalize by that, and condition on the leading coordinates."
+        )
+    if step.kept == p.mean.size:
+        raise ValueError(f"step keeps all {step.kept} coordinates, which leaves none to describe.")
+    if values.shape not in [(), (step.kept,)]:
+        raise ValueError(
+            f"values has shape {values.shape}, but step keeps {step.kept} coordinates."
+        )
+    return _condition(p, step, values)
+
+
+def concatenate(coarse: Gaussian, fine: Gaussian, step: Any) -> Gaussian:
+    """Draws the coarse coordinates from `coarse`, then the rest from `fine` given those.
+
+    So `concatenate(marginalize(p, step), p, step)` is `p`.
+    """
+    step = as_step(step, checked(fine, "fine").mean.size, "fine")
+    return _concatenate(checked(coarse, "coarse", step.kept, "the step's result"), fine, step)
+
+
+def temper(p: Gaussian, power: Any) -> Gaussian:
+    """The paper's scaled distribution, proportional to `p^power`. The power must be positive."""
+    return _temper(checked(p, "p"), _reals.scalar(power, "power"))
+
+
+def tilt(p: Gaussian, q: Gaussian, weight: Any) -> Gaussian:
+    """The geometric mixture, proportional to `p^weight q^(1 - weight)`: q at 0, and p at 1."""
+    p, q = checked(p, "p"), checked(q, "q", p.mean.size, "p")
+    return _tilt(p, q, _reals.scalar(weight, "weight"))
+
+
+def marginal(require: Require, p: Gaussian, step: Step) -> Gaussian:
+    if isinstance(step, Leading):
+        return Gaussian(p.mean[: step.kept], _roots.leading(p.precision_root, step.kept))
+    matrix = step.matrix.astype(p.mean.dtype)
+    factor, _ = _roots.align(_roots.solve(p.precision_root, matrix, transpose=True), complete=False)
+    return _sound(require, Gaussian(matrix @ p.mean, _roots.inverse(factor)))
+
+
+def _sound(require: Require, p: Gaussian) -> Gaussian:
+    _accuracy.require_sound_root(require, p.precision_root, "The result")
+    _accuracy.require_in_range(require, p.precision_root, "The result")
+    return p
+
+
+def _reordered(p: Gaussian, order: Any) -> Gaussian:
+    order = np.asarray(order)
+    root = p.precision_root[..., order]
+    return Gaussian(p.mean[order], root if p.is_diagonal else _roots.orthogonalize(root)[1])
+
+
+def _kept_first(require: Require, p: Gaussian, name: str, step: Any) -> tuple[Gaussian, Any]:
+    p = prepared(require, p, name, _reals.dtype_of(p))
+    if isinstance(step, Chosen):
+        return _sound(require, _reordered(p, step.order)), Leading(p.mean.size, step.kept)
+    return p, step
+
+
+@guarded
+def _marginalize(require: Require, p: Gaussian, step: Step | Chosen) -> Gaussian:
+    return marginal(require, *_kept_first(require, p, "p", step))
+
+
+@guarded
+def _condition(
+    require: Require, p: Gaussian, step: Leading | Chosen, values: jax.Array
+) -> Gaussian:
+    p, values = _reals.promote((p, values))
+    p, kept = _kept_first(require, p, "p", step)[0], step.kept
+    require(jnp.isfinite(values), "values holds NaN or infinity.")
+    if p.is_diagonal:
+        return Gaussian(p.mean[kept:], p.precision_root[kept:])
+    coupling, root = p.precision_root[kept:, :kept], p.precision_root[kept:, kept:]
+    return Gaussian(p.mean[kept:] - _roots.solve(root, coupling @ (values - p.mean[:kept])), root)
+
+
+@guarded
+def _concatenate(
+    require: Require, coarse: Gaussian, fine: Gaussian, step: Step | Chosen
+) -> Gaussian:
+    coarse, fine = _reals.promote((coarse, fine))
+    coarse = prepared(require, coarse, "coarse", coarse.mean.dtype)
+    fine, ordered = _kept_first(require, fine, "fine", step)
+    if isinstance(ordered, Linear) or not coarse.is_diagonal:
+        _distribution.require_memory(4, fine.mean.size, fine.mean.dtype, "Concatenating")
+    if isinstance(ordered, Linear):
+        return _sound(require, _along_map(coarse, fine, ordered))
+    joined = _along_leading(coarse, fine)
+    if isinstance(step, Chosen):
+        return _sound(require, _reordered(joined, np.argsort(step.order)))
+    return joined
+
+
+def _along_leading(coarse: Gaussian, fine: Gaussian) -> Gaussian:
+    kept, root, head = coarse.mean.size, fine.precision_root, coarse.precision_root
+    mean = fine.mean.at[:kept].set(coarse.mean)
+    if fine.is_diagonal and coarse.is_diagonal:
+        return Gaussian(mean, root.at[:kept].set(head))
+    root = _roots.dense(root)
+    pull = _roots.solve(root[kept:, kept:], root[kept:, :kept] @ (coarse.mean - fine.mean[:kept]))
+    return Gaussian(mean.at[kept:].add(-pull), root.at[:kept, :kept].set(_roots.dense(head)))
+
+
+def _along_map(coarse: Gaussian, fine: Gaussian, step: Linear) -> Gaussian:
+    matrix, root = step.matrix.astype(fine.mean.dtype), fine.precision_root
+    # In fine's white coordinates, the first rows of the rotation carry all that the map sees.
+    factor, rotation = _roots.align(_roots.solve(root, matrix, transpose=True), complete=True)
+    seen, unseen = rotation[: step.kept], rotation[step.kept :]
+    shift = _roots.solve(root, _roots.solve(factor, coarse.mean - matrix @ fine.mean) @ seen)
+    rows = [_roots.product(coarse.precision_root, matrix), _roots.product(unseen, root)]
+    return Gaussian(fine.mean + shift, _roots.orthogonalize(jnp.vstack(rows))[1])
+
+
+@guarded
+def _temper(require: Require, p: Gaussian, power: jax.Array) -> Gaussian:
+    p = prepared(require, p, "p", _reals.dtype_of(p))
+    power = _reals.cast(power, p.mean.dtype)
+    require((power > 0) & (power < jnp.inf), "power must be positive and finite, not {}.", power)
+    return Gaussian(p.mean, jnp.sqrt(power) * p.precision_root)
+
+
+@guarded
+def _tilt(require: Require, p: Gaussian, q: Gaussian, weight: jax.Array) -> Gaussian:
+    p, q = _distribution.pair(require, p, q)
+    weight = _reals.fraction(require, weight, "weight", p.mean.dtype)
+    shares, roots = (weight, 1 - weight), [p.precision_root, q.precision_root]
+    if p.is_diagonal != q.is_diagonal:
+        roots = [_roots.dense(root) for root in roots]
+    # Adding precisions squares their condition, and the square roots of the shares have no
+    # derivative at the ends. So a fixed root of the sum comes first, and the sum is taken after it.
+    scaled = jax.lax.stop_gradient(
+        [jnp.sqrt(s) * root for s, root in zip(shares, roots, strict=True)]
+    )
+    rough = (
+        jnp.hypot(*scaled) if roots[0].ndim == 1 else _roots.orthogonalize(jnp.vstack(scaled))[1]
+    )
+    first, second = (_roots.solve(rough, root, transpose=True) for root in roots)
+    mixed = weight * _roots.product(first.T, first) + shares[1] * _roots.product(second.T, second)
+    correction = _roots.cholesky(mixed)
+    root = _roots.product(correction, rough)
+
+    def pull(share: jax.Array, each: Gaussian, relative: jax.Array, origin: jax.Array) -> jax.Array:
+        offset = _roots.times(each.precision_root, each.mean - origin)
+        force = share * _roots.times(relative, offset, transpose=True)
+        return _roots.solve(root, _roots.solve(correction, force, transpose=True))
+
+    # The second round removes the rounding of the first, which is that of the larger mean.
+    mean = jnp.zeros_like(p.mean)
+    for _ in range(2):
+        mean += pull(shares[0], p, first, mean) + pull(shares[1], q, second, mean)
+    return _sound(require, Gaussian(mean, root))

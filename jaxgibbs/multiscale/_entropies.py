@@ -1,0 +1,86 @@
+"""A distribution seen at every scale: its marginals, and their entropies and divergences."""
+
+import functools
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs import _reals, discrete, gaussian
+from jaxgibbs._guard import Require, guarded
+from jaxgibbs.multiscale import _schedule
+from jaxgibbs.multiscale._families import Scales, family_of
+
+# A temperature this many times the finest would make a divergence's rounding visible.
+_OVERWHELMING = 1e3
+
+
+def marginals(p: Any, scales: Scales) -> tuple[Any, ...]:
+    """The distribution at each scale, finest first. The first is p itself."""
+    p = family_of(scales).as_distribution(p, "p", scales)
+    marginalize: Any = (discrete if isinstance(scales, discrete.Scales) else gaussian).marginalize
+    return tuple(itertools.accumulate(scales.steps, marginalize, initial=p))
+
+
+def entropy_by_scale(p: Any, scales: Scales) -> jax.Array:
+    """The entropy in nats at each scale, finest first: Shannon's, or a Gaussian's differential."""
+    return _entropy_by_scale(family_of(scales).as_distribution(p, "p", scales), scales)
+
+
+def kl_by_scale(p: Any, q: Any, scales: Scales) -> jax.Array:
+    """`KL(p, q)` in nats at each scale, finest first. It never grows from one to the next."""
+    return _kl_by_scale(*_pair(p, q, scales), scales)
+
+
+def entropy(p: Any, temperatures: Any, scales: Scales) -> jax.Array:
+    """The multiscale entropy: `entropy_by_scale`, weighted by the temperatures and summed."""
+    p = family_of(scales).as_distribution(p, "p", scales)
+    return _entropy(p, _schedule.checked(temperatures, scales.depth), scales)
+
+
+def relative_entropy(p: Any, q: Any, temperatures: Any, scales: Scales) -> jax.Array:
+    """The multiscale relative entropy: `kl_by_scale`, weighted by the temperatures and summed.
+
+    A huge or infinite temperature, as near alpha 1, is a constraint that p and q agree at that
+    scale. It adds nothing where they agree to within rounding.
+    """
+    p, q = _pair(p, q, scales)
+    return _relative_entropy(p, q, _schedule.checked(temperatures, scales.depth), scales)
+
+
+def _pair(p: Any, q: Any, scales: Scales) -> tuple[Any, Any]:
+    checked = functools.partial(family_of(scales).as_distribution, scales=scales)
+    return checked(p, "p"), checked(q, "q")
+
+
+def _weighted_sum(weights: jax.Array, values: jax.Array) -> jax.Array:
+    """Zero times infinity is zero here, whichever is which."""
+    nothing = ((weights == 0) & jnp.isinf(values)) | (jnp.isinf(weights) & (values == 0))
+    return (jnp.where(nothing, 0, weights) * jnp.where(nothing, 0, values)).sum()
+
+
+@guarded
+def _entropy_by_scale(require: Require, p: Any, scales: Scales) -> jax.Array:
+    return family_of(scales).entropy_by_scale(require, _reals.promote(p), scales)
+
+
+@guarded
+def _kl_by_scale(require: Require, p: Any, q: Any, scales: Scales) -> jax.Array:
+    return family_of(scales).kl_by_scale(require, *_reals.promote((p, q)), scales)[0]
+
+
+@guarded
+def _entropy(require: Require, p: Any, temperatures: Any, scales: Scales) -> jax.Array:
+    entropies = family_of(scales).entropy_by_scale(require, _reals.promote(p), scales)
+    return _weighted_sum(_schedule.as_weights(require, temperatures, entropies.dtype), entropies)
+
+
+@guarded
+def _relative_entropy(
+    require: Require, p: Any, q: Any, temperatures: Any, scales: Scales
+) -> jax.Array:
+    kls, rounding = family_of(scales).kl_by_scale(require, *_reals.promote((p, q)), scales)
+    weights = _schedule.as_weights(require, temperatures, kls.dtype)
+    agree = (kls <= rounding) & (weights > _OVERWHELMING * weights[0])
+    return _weighted_sum(weights, jnp.where(agree, 0, kls))
