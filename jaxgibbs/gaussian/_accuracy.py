@@ -82,7 +82,7 @@ def require_symmetric(require: Require, matrix: jax.Array, name: str) -> jax.Arr
     scale = jnp.sqrt(abs(jnp.diagonal(fixed)))
     scale = jnp.where(scale > 0, scale, jnp.where(scale.max() > 0, scale.max(), 1))[None, :]
     vectors = probes(len(matrix), matrix.dtype) / scale
-    left, right = (vectors @ fixed) / scale, (vectors @ fixed.T) / scale
+    left, right = (vectors @ fixed) / scale, jnp.inner(vectors, fixed) / scale
     require(jnp.isfinite(left), f"{name} holds NaN or infinity.")
     require(
         abs(left - right).max() <= _ASYMMETRY * abs(left).max(),

@@ -196,10 +196,9 @@ def factor(
     else:
         hessian = _roots.dense(hessian)
         block = hessian[kept:, kept:] * jnp.outer(scale, scale) + _roots.dense(ridge**2)
-    root = _roots.cholesky(block)
     rest = jnp.vstack([hessian[kept:, :kept].T, linear[kept:]])
-    explained = _roots.solve(root, _roots.times(scale, rest), transpose=True).T
-    coupling, offset = explained[:, :kept], explained[:, kept]
+    root, explained = _roots.cholesky_and_solve(block, _roots.times(scale, rest))
+    coupling, offset = explained[:kept].T, explained[kept]
     remaining = Quadratic(
         hessian[:kept, :kept] - coupling.T @ coupling,
         linear[:kept] - offset @ coupling,

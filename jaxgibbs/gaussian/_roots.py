@@ -35,7 +35,7 @@ def times(root: jax.Array, vectors: jax.Array, *, transpose: bool = False) -> ja
     """R x, or R' x, for each vector x."""
     if root.ndim == 1:
         return rowwise(root, vectors) * vectors
-    return vectors @ (root if transpose else root.T)
+    return vectors @ root if transpose else jnp.inner(vectors, root)
 
 
 def solve(root: jax.Array, vectors: jax.Array, *, transpose: bool = False) -> jax.Array:
@@ -65,9 +65,18 @@ def product(left: jax.Array, right: jax.Array) -> jax.Array:
 
 def cholesky(symmetric: jax.Array) -> jax.Array:
     """The root of a symmetric matrix, or NaN if it is not positive definite."""
+    return cholesky_and_solve(symmetric, symmetric[:0])[0]
+
+
+def cholesky_and_solve(symmetric: jax.Array, vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """That root R, and R^-T x for each vector x."""
     if symmetric.ndim == 1:
-        return jnp.sqrt(jnp.where(symmetric > 0, symmetric, jnp.nan))
-    return jnp.flip(jax.lax.linalg.cholesky(jnp.flip(symmetric).T, symmetrize_input=False).T)
+        root = jnp.sqrt(jnp.where(symmetric > 0, symmetric, jnp.nan))
+        return root, (solve(root, vectors) if vectors.size else vectors)
+    # R is LAPACK's factor of the reversed matrix, reversed. Solving first spares a copy of it.
+    lower = jax.lax.linalg.cholesky(jnp.flip(symmetric).T, symmetrize_input=False)
+    solved = jax.lax.linalg.triangular_solve(lower, vectors[:, ::-1].T, left_side=True, lower=True)
+    return jnp.flip(lower.T), solved.T[:, ::-1]
 
 
 def orthogonalize(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
