@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import _series
-from jaxgibbs.gaussian import _energies, _roots
+from jaxgibbs.gaussian import _roots, _square
 from jaxgibbs.gaussian._distribution import LOG_TWO_PI, Gaussian
 from jaxgibbs.gaussian._energies import Energy
 
@@ -39,7 +39,7 @@ class Conditional(NamedTuple):
 
 def without_prior(energy: Energy, kept: int, betas: jax.Array) -> tuple[Conditional, Energy]:
     ones = jnp.ones_like(betas)
-    coupling, root, offset, remaining = _energies.factor(energy, kept, ones, 0 * ones)
+    coupling, root, offset, _, remaining = _square.complete(energy, kept, ones, 0 * ones)
     rows = jnp.sqrt(betas)
     cost = ((jnp.log(rows * _roots.diagonal(root)) - LOG_TWO_PI / 2) / betas).sum()
     conditional = Conditional(
@@ -56,24 +56,23 @@ def with_prior(
     positive = betas + least_beta
     fixed = jax.lax.stop_gradient(positive)
     scale, ridge = jnp.sqrt(fixed), jax.lax.rsqrt(positive / fixed)
-    coupling, root, offset, remaining = _energies.factor(energy, kept, scale, ridge)
+    coupling, root, offset, gains, remaining = _square.complete(energy, kept, scale, ridge)
 
-    # A squared pivot is 1 + beta * curvature. Where beta is small that has rounded the curvature
-    # away, so it is found afresh: what is left of the Hessian's diagonal by the later coordinates.
-    own, pivots = _energies.curvatures(energy)[kept:], _roots.diagonal(root)
-    below = jnp.zeros_like(root) if root.ndim == 1 else jnp.tril(root, -1)
-    explained = below if root.ndim == 1 else jnp.einsum("ij,ij->j", below, below)
-    weak = abs(own * fixed) + explained < 0.5
-    curvatures = jnp.where(weak, own * fixed - explained, pivots**2 - ridge**2) / fixed
-    gains = jnp.where(weak, betas * curvatures, 0)
-    diagonal = jnp.where(weak, jnp.sqrt(1 + gains), pivots / ridge)
+    # A coordinate's conditional precision is 1 + beta * curvature. Near 1 that has rounded the
+    # curvature away, and the free energy divides its logarithm by beta.
+    weak = abs(gains) < 0.5
+    curvatures = jnp.where(weak, gains, 0) / fixed
+    diagonal = jnp.where(weak, jnp.sqrt(1 + betas * curvatures), _roots.diagonal(root) / ridge)
     costs = jnp.where(
         weak,
-        curvatures * _series.log1p_ratio(gains) / 2,
+        curvatures * _series.log1p_ratio(betas * curvatures) / 2,
         jnp.log(diagonal) * ridge**2 / fixed,
     )
 
     rows = betas / scale * ridge
-    root = diagonal if root.ndim == 1 else jnp.outer(rows, 1 / scale) * below + jnp.diag(diagonal)
+    if root.ndim == 1:
+        root = diagonal
+    else:
+        root = jnp.outer(rows, 1 / scale) * jnp.tril(root, -1) + jnp.diag(diagonal)
     conditional = Conditional(rows[:, None] * coupling, root, rows * offset, positive)
     return conditional, remaining._replace(constant=remaining.constant + costs.sum())

@@ -97,7 +97,7 @@ def _factor(
     solved, white = Conditional(root[:, :0], root, zeros, ones), Gaussian(zeros, ones)
     dtype = _reals.dtype_of(given)
     require(
-        _residual.errors(solved, Quadratic(given), white, has_prior=False)[1]
+        _residual.errors(solved, Quadratic(given), white, has_prior=False).covariance
         <= _accuracy.TOLERANCE,
         f"{name} is not positive definite, or is too nearly singular for {dtype}. "
         f"If it should be positive definite: {_accuracy.way_out(dtype)}",
@@ -111,5 +111,5 @@ def _gibbs(
 ) -> Gaussian:
     beta = 1 / _reals.temperature(require, temperature, _reals.dtype_of((energy, prior)))
     level = _family.start(require, energy, prior, beta)
-    solved, last = _family.eliminate(require, level, Leading(_energies.size(energy), 0), beta, None)
-    return _family.finish(require, solved, last, energy, prior)[0]
+    solved, _ = _family.eliminate(require, level, Leading(_energies.size(energy), 0), beta, None)
+    return _family.as_gaussian(require, solved, energy, prior)

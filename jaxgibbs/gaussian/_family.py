@@ -117,11 +117,25 @@ def refine(coarse: Conditional, fine: Conditional, step: Step) -> Conditional:
 def finish(
     require: Require, solved: Conditional, last: Level, energy: Energy, prior: Gaussian | None
 ) -> tuple[Gaussian, jax.Array]:
-    """The distribution, in the user's coordinates, and its free energy."""
+    """The distribution and its free energy."""
+    free_energy = _energies.value_at_zero(last.energy)
+    return as_gaussian(require, solved, energy, prior, free_energy), free_energy
+
+
+def as_gaussian(
+    require: Require,
+    solved: Conditional,
+    energy: Energy,
+    prior: Gaussian | None,
+    free_energy: jax.Array | None = None,
+) -> Gaussian:
+    """The solution in the user's coordinates, provided that it and its free energy are accurate."""
     size, dtype = len(solved.root), solved.root.dtype
     white = Gaussian(jnp.zeros(size, dtype), jnp.ones(size, dtype)) if prior is None else prior
     white = _reals.cast(white, dtype)
-    require_accurate(require, solved, energy, white, has_prior=prior is not None)
+    require_accurate(
+        require, solved, energy, white, has_prior=prior is not None, free_energy=free_energy
+    )
     mean = white.mean + solved.unwhiten(_roots.solve(solved.root, solved.offset), white)
     if solved.rotation is None:
         root = _roots.product(solved.root, white.precision_root)
@@ -131,7 +145,7 @@ def finish(
     if solved.rotation is not None or not white.is_diagonal:
         _accuracy.require_sound_root(require, root, "The solution")
     _accuracy.require_in_range(require, root, "The solution")
-    return Gaussian(mean, root), _energies.value_at_zero(last.energy)
+    return Gaussian(mean, root)
 
 
 def affine(energy: Energy, multiplier: jax.Array, origin: Split) -> Energy:

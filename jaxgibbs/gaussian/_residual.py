@@ -5,7 +5,7 @@ its covariance. Their residuals, with the energy's entries perturbed by their ro
 errors to first order. This sees both a problem that is sensitive and a route that was unstable.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,10 +24,24 @@ _NEGLIGIBLE_MEAN = 1e-3
 _SINGULAR = 0.25
 
 
+class Errors(NamedTuple):
+    """Relative errors of the mean and the covariance, and the free energy's absolute error."""
+
+    mean: jax.Array
+    covariance: jax.Array
+    free_energy: jax.Array
+
+
 def require_accurate(
-    require: Require, solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: bool
+    require: Require,
+    solved: Conditional,
+    energy: Energy,
+    white: Gaussian,
+    *,
+    has_prior: bool,
+    free_energy: jax.Array | None,
 ) -> None:
-    mean_error, covariance_error = errors(solved, energy, white, has_prior=has_prior)
+    mean_error, covariance_error, energy_error = errors(solved, energy, white, has_prior=has_prior)
     # Widening an energy does not bring back the digits that it lost.
     dtype = min(solved.root.dtype, _reals.dtype_of(energy[0]), key=lambda each: each.itemsize)
     way_out = _accuracy.way_out(dtype)
@@ -46,38 +60,58 @@ def require_accurate(
         mean_error,
         covariance_error,
     )
+    if free_energy is not None:
+        # A free energy can be zero, so one below the finest temperature is judged against that.
+        require(
+            energy_error <= TOLERANCE * (abs(free_energy) + 1 / solved.betas.max()),
+            f"This problem is too ill-conditioned for {dtype}: the free energy is {{}}, "
+            f"give or take {{}}. {way_out}",
+            free_energy,
+            energy_error,
+        )
 
 
-def errors(
-    solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: bool
-) -> tuple[jax.Array, jax.Array]:
-    """The relative errors of the mean, and of the variance in the worst direction."""
+def errors(solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: bool) -> Errors:
+    """Estimates them all in two rounds of products with vectors.
+
+    Three kinds of noise go through the solution. Its offset gives the mean. Plain noise gives
+    draws, whose error is that of the covariance as a whole. Noise that is scaled to the finest
+    temperature shows the variance in the worst direction, however small that variance is.
+    """
     solved, energy, white = jax.lax.stop_gradient((solved, energy, white))
-    root, betas, dtype = solved.root, solved.betas, solved.root.dtype
+    root, betas, dtype = solved.root, solved.betas[None, :], solved.root.dtype
     rounding = float(jnp.finfo(_reals.dtype_of(energy[0])).eps) / 4
     energy = _energies.prepared(Require(), energy, dtype)
-    # Without a prior the temperatures only scale the root's rows, so it is judged at just one.
-    units = (jnp.ones_like(betas) if has_prior else jnp.sqrt(betas / betas.max()))[None, :]
-    is_mean = jnp.repeat(jnp.array([1, 0], dtype), PROBES)[:, None]
+    kind = jnp.repeat(jnp.arange(3), PROBES)[:, None]
+    is_mean, units = (
+        (kind == 0).astype(dtype),
+        jnp.where(kind == 2, jnp.sqrt(betas / betas.max()), 1),
+    )
 
-    def residuals(noise: jax.Array, _: Any) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    def residuals(noise: jax.Array, _: Any) -> tuple[jax.Array, jax.Array]:
         nested = _roots.solve(root, units * noise)
         shifts = solved.unwhiten(nested, white)
         points = shifts + is_mean * white.mean[None, :]
         gradients = _energies.rounded_gradients(energy, points, is_mean[:, 0], rounding)
         gradients = solved.whiten_gradients(gradients, white)
         if has_prior:
-            gradients += nested / betas[None, :]
-        steps = betas[None, :] / units * _roots.solve(root, gradients, transpose=True)
-        wrong = steps - (1 - is_mean) * noise
-        return wrong, (wrong[PROBES:], shifts)
+            gradients += nested / betas
+        wrong = (
+            betas / units * _roots.solve(root, gradients, transpose=True) - (1 - is_mean) * noise
+        )
+        return wrong, jnp.vstack([points[:PROBES], shifts[: 2 * PROBES], wrong[2 * PROBES :]])
 
-    # The second round turns the mean's residual into its error, and starts the covariance's
-    # probes in the directions that the first found to be worst.
+    # The second round turns residuals into errors, and starts in the directions that were worst.
     probes = _accuracy.probes(len(root), dtype)
-    start = jnp.vstack([jnp.tile(solved.offset[None, :] / units, (PROBES, 1)), probes])
-    _, ((first, second), (shifts, corrections)) = jax.lax.scan(residuals, start, length=2)
-    spread = norm(shifts[PROBES:]) + norm(white.mean)
-    size = norm(shifts[:PROBES] + white.mean[None, :]) + _NEGLIGIBLE_MEAN * spread
-    covariance_error = jnp.maximum(norm(first) / norm(probes), ratio(norm(second), norm(first)))
-    return ratio(norm(corrections[:PROBES]), size), covariance_error
+    start = jnp.vstack([jnp.tile(solved.offset, (PROBES, 1)), probes, probes])
+    _, rounds = jax.lax.scan(residuals, start, length=2)
+    norms = jax.vmap(norm)(rounds.reshape(8, PROBES, -1))
+    mean, _, draws, first, _, mean_error, draws_error, second = norms
+    worst_direction = jnp.maximum(first / norm(probes), ratio(second, first))
+    mean += _NEGLIGIBLE_MEAN * (draws + norm(white.mean))
+    covariance_error = jnp.maximum(worst_direction, 2 * draws_error / draws)
+    # Least squares loses only the square root of this, which the mean's error covers.
+    weights = abs(_energies.curvatures(energy)) * (1 if isinstance(energy, Quadratic) else 0)
+    second_moments = rounds[0, 0] ** 2 + (rounds[0, 2 * PROBES : 3 * PROBES] ** 2).mean(axis=0)
+    energy_error = rounding * norm(weights * second_moments)
+    return Errors(ratio(mean_error, mean), covariance_error, energy_error)
