@@ -105,16 +105,16 @@ def _renyi_divergence(require: Require, p: Gaussian, q: Gaussian, order: jax.Arr
     shift, deviation, log_stretch = _relative(p, q)
     # In q's white coordinates p has covariance AA', and the mixture is order I + (1 - order) AA'.
     if deviation.ndim == 1:
-        factor = stretches = jnp.exp(log_stretch)
+        axes = factor = stretches = jnp.exp(log_stretch)
     else:
         factor = jnp.tril(deviation, -1) + jnp.diag(jnp.exp(log_stretch))
-        stretches = jnp.linalg.svdvals(factor)
+        axes, stretches, _ = jnp.linalg.svd(factor)
     excess = stretches**2 - 1
     mixture = jnp.where(order < 1, order + (1 - order) * stretches**2, 1 + (1 - order) * excess)
     finite = (mixture > 0).all()
     order, mixture = jnp.where(finite, order, 1), jnp.where(finite, mixture, 1)
     spread = (excess * _log_ratio(mixture, (1 - order) * excess)).sum() / 2 - log_stretch.sum()
-    distance = order * shift @ _solve_mixture(factor, order, mixture, shift) / 2
+    distance = order * shift @ _solve_mixture(factor, order, axes, mixture, shift) / 2
     return jnp.where(finite, jnp.maximum(spread + distance, 0), jnp.inf)
 
 
@@ -126,12 +126,12 @@ def _log_ratio(value: jax.Array, excess: jax.Array) -> jax.Array:
 
 
 def _solve_mixture(
-    factor: jax.Array, order: jax.Array, eigenvalues: jax.Array, vector: jax.Array
+    factor: jax.Array, order: jax.Array, axes: jax.Array, eigenvalues: jax.Array, vector: jax.Array
 ) -> jax.Array:
     """Solves by singular vectors, but keeps derivatives from them, which are NaN at a tie."""
     if factor.ndim == 1:
         return vector / eigenvalues
-    axes = jnp.linalg.svd(jax.lax.stop_gradient(factor))[0]
+    axes = jax.lax.stop_gradient(axes)
     return jax.lax.custom_linear_solve(
         lambda x: order * x + (1 - order) * (factor @ (x @ factor)),
         vector,

@@ -9,6 +9,8 @@ Vectors that a root acts on lie along the last axis.
 import jax
 import jax.numpy as jnp
 
+from jaxgibbs.gaussian import _lapack
+
 
 def dense(root: jax.Array) -> jax.Array:
     return jnp.diag(root) if root.ndim == 1 else root
@@ -45,9 +47,8 @@ def solve(root: jax.Array, vectors: jax.Array, *, transpose: bool = False) -> ja
     if vectors.size == 0:
         return vectors
     # LAPACK reads by columns, so the transposes spare it a copy of each matrix.
-    solved = jax.lax.linalg.triangular_solve(
-        root.T, vectors.reshape(-1, len(root)).T, left_side=True, transpose_a=not transpose
-    )
+    columns = vectors.reshape(-1, len(root)).T
+    solved = _lapack.solve(root.T, columns, lower=False, transpose=not transpose)
     return solved.T.reshape(vectors.shape)
 
 
@@ -74,21 +75,21 @@ def cholesky_and_solve(symmetric: jax.Array, vectors: jax.Array) -> tuple[jax.Ar
         root = jnp.sqrt(jnp.where(symmetric > 0, symmetric, jnp.nan))
         return root, (solve(root, vectors) if vectors.size else vectors)
     # R is LAPACK's factor of the reversed matrix, reversed. Solving first spares a copy of it.
-    lower = jax.lax.linalg.cholesky(jnp.flip(symmetric).T, symmetrize_input=False)
-    solved = jax.lax.linalg.triangular_solve(lower, vectors[:, ::-1].T, left_side=True, lower=True)
+    lower = _lapack.cholesky(jnp.flip(symmetric).T)
+    solved = _lapack.solve(lower, vectors[:, ::-1].T, lower=True, transpose=False)
     return jnp.flip(lower.T), solved.T[:, ::-1]
 
 
 def orthogonalize(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Orthonormal columns Q and a root R with `rows = Q R`, without forming `rows' rows`."""
-    basis, upper = jnp.linalg.qr(rows[:, ::-1])
+    basis, upper = _lapack.qr(rows[:, ::-1], False)
     signs = jnp.where(jnp.diagonal(upper) < 0, -1, 1).astype(rows.dtype)
     return (basis * signs[None, :])[:, ::-1], jnp.flip(upper * signs[:, None])
 
 
 def align(rows: jax.Array, *, complete: bool) -> tuple[jax.Array, jax.Array]:
     """A lower triangle L and orthonormal rows U with `rows = L U[:len(L)]`."""
-    basis, upper = jnp.linalg.qr(rows.T, mode="complete" if complete else "reduced")
+    basis, upper = _lapack.qr(rows.T, complete)
     signs = jnp.where(jnp.diagonal(upper) < 0, -1, 1).astype(rows.dtype)
     all_signs = jnp.pad(signs, (0, basis.shape[1] - len(signs)), constant_values=1)
-    return (upper[: len(rows)] * signs[:, None]).T, (basis * all_signs[None, :]).T
+    return (upper * signs[:, None]).T, (basis * all_signs[None, :]).T

@@ -1,0 +1,72 @@
+"""Triangular solves, Cholesky and QR that are safe under `vmap` on a CPU.
+
+There, jaxlib's batched LAPACK kernels hand work to the thread pool that they run on, and wait for
+it. With as many of them in flight as there are cores, the program hangs for good. These run a batch
+one matrix at a time, each on LAPACK's own threads, and their derivatives use nothing else.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def solve(triangle: jax.Array, columns: jax.Array, *, lower: bool, transpose: bool) -> jax.Array:
+    """The triangle's inverse, or the transpose of that, times the columns."""
+
+    def multiply(x: jax.Array) -> jax.Array:
+        masked = jnp.tril(triangle) if lower else jnp.triu(triangle)
+        return jnp.matmul(masked.T if transpose else masked, x, precision="highest")
+
+    def divide(transpose: bool, _: Any, x: jax.Array) -> jax.Array:
+        options = {"left_side": True, "lower": lower, "transpose_a": transpose}
+        return _one_at_a_time(functools.partial(jax.lax.linalg.triangular_solve, **options))(
+            triangle, x
+        )
+
+    forward, backward = (functools.partial(divide, flag) for flag in (transpose, not transpose))
+    return jax.lax.custom_linear_solve(multiply, columns, forward, backward)
+
+
+@jax.custom_jvp
+def cholesky(symmetric: jax.Array) -> jax.Array:
+    """The lower factor, from the lower triangle."""
+    factorise = functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False)
+    return _one_at_a_time(factorise)(symmetric)
+
+
+@cholesky.defjvp
+def _cholesky_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Any, Any]:
+    factor = cholesky(*primals)
+    whiten = functools.partial(solve, factor, lower=True, transpose=False)
+    relative = whiten(whiten(*tangents).T)
+    halved = jnp.tril(relative) - jnp.diag(jnp.diagonal(relative)) / 2
+    return factor, jnp.matmul(factor, halved, precision="highest")
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def qr(tall: jax.Array, complete: bool) -> tuple[jax.Array, jax.Array]:
+    """Q and a square R, for full column rank. If `complete`, more columns make Q square too."""
+    basis, upper = _one_at_a_time(functools.partial(jax.lax.linalg.qr, full_matrices=complete))(
+        tall
+    )
+    return basis, upper[: tall.shape[1]]
+
+
+@qr.defjvp
+def _qr_jvp(complete: bool, primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Any:
+    basis, upper = qr(*primals, complete)
+    spanning, rest = basis[:, : len(upper)], basis[:, len(upper) :]
+    with jax.default_matmul_precision("highest"):
+        relative = solve(upper, tangents[0].T, lower=False, transpose=True).T
+        within = spanning.T @ relative
+        stretch = jnp.triu(within) + jnp.tril(within, -1).T
+        # The other columns turn only as far as they must to stay orthogonal.
+        turn = jnp.hstack([relative - spanning @ stretch, -spanning @ (relative.T @ rest)])
+        return (basis, upper), (turn, stretch @ upper)
+
+
+def _one_at_a_time(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.custom_batching.sequential_vmap(kernel) if jax.default_backend() == "cpu" else kernel
