@@ -1,3 +1,4 @@
+import os
 import socket
 
 import hypothesis
@@ -12,6 +13,20 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimize", action="store_true", help="compile as for users, 3 times slower")
+
+
+def pytest_configure(config):
+    # Two workers' BLAS threads would spin against each other.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Nearly all of the suite's time is compilation, so it takes the quickest kind.
+    if not config.getoption("optimize"):
+        jax.config.update("jax_disable_most_optimizations", True)
+        if jax.__version__.startswith("0.10."):  # later versions abort on this flag
+            os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +55,12 @@ def close_figures():
 def strict_dtypes():
     """Not for every test, since optax's Adam fails under it."""
     with jax.numpy_dtype_promotion("strict"):
+        yield
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
         yield
 
 

@@ -2,7 +2,9 @@
 
 import itertools
 
+import jax
 import numpy as np
+from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 
@@ -15,6 +17,31 @@ def random_log_probabilities(rng, size, zeros=0):
 def random_covariance(rng, size):
     factor = rng.normal(size=(size, size))
     return factor @ factor.T / size + 0.3 * np.eye(size)
+
+
+def dense(covariance):
+    covariance = np.asarray(covariance, float)
+    return np.diag(covariance) if covariance.ndim == 1 else covariance
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(np.asarray(found, float) - expected) / np.linalg.norm(expected)
+
+
+def assert_gradient_matches_differences(function, *arguments, gradient=None):
+    """Along one random direction for each argument in turn, to second order in the step."""
+    rng, step = np.random.default_rng(0), 1e-5
+    gradient = gradient or jax.jit(jax.grad(function, range(len(arguments))))
+    for index, slope in enumerate(gradient(*arguments)):
+        direction = -rng.uniform(0.5, 1, np.shape(slope))
+
+        def moved(steps, index=index, direction=direction):
+            changed = arguments[index] + steps * step * direction
+            return function(*arguments[:index], changed, *arguments[index + 1 :])
+
+        # One-sided, towards lower values, so that it serves at the end of a range too.
+        difference = (4 * moved(1) - 3 * moved(0) - moved(2)) / (2 * step)
+        assert_allclose(np.sum(slope * direction), difference, rtol=1e-5, atol=1e-7)
 
 
 def decimation_maps(shape):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -57,3 +58,28 @@ def test_benchmark_without_pytorch():
     script = ROOT / "benchmarks" / "sweep.py"
     table = subprocess.check_output([sys.executable, script, *quick, *ways], text=True)
     assert len(re.findall(r"^\| (training|measuring): ", table, re.M)) == 4
+
+
+def test_teacher_student_experiment():
+    quick = ["--teachers", "2", "--alphas", "3", "--temperatures", "3", "--output", "."]
+    subprocess.run(
+        [sys.executable, ROOT / "experiments" / "teacher_student.py", *quick], check=True
+    )
+    assert Path("teacher-student.png").is_file()
+    table = np.loadtxt("teacher-student.csv", delimiter=",", skiprows=1)
+    assert table.shape == (9, 6)
+    assert np.isfinite(table).all()
+
+
+def test_ising_experiment_gives_the_committed_table():
+    subprocess.run([sys.executable, ROOT / "experiments" / "ising.py", "--output", "."], check=True)
+    paths = "ising.csv", ROOT / "experiments" / "figures" / "ising.csv"
+    found, committed = (np.loadtxt(path, delimiter=",", skiprows=1) for path in paths)
+    np.testing.assert_allclose(found, committed, atol=0.0011)  # one in the last digit
+
+
+def test_multiscale_benchmark():
+    quick = ["--sizes", "64", "--depths", "2", "--states", "10000", "--repeats", "1"]
+    script = ROOT / "benchmarks" / "multiscale.py"
+    table = subprocess.check_output([sys.executable, script, *quick], text=True)
+    assert len(re.findall(r"^\| (64|decimation|uneven cells) \|", table, re.M)) == 3

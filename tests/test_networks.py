@@ -41,3 +41,18 @@ def test_initial_weights_have_the_initializers_variance(options, variance):
 def test_wrong_options_are_named(widths, options, error, message):
     with pytest.raises(error, match=message):
         networks.mlp(widths, **options)
+
+
+def test_a_deep_residual_network_matches_numpy():
+    net, x = networks.residual(12, weight_variance=0.02), IMAGES[:, :5, :5]
+    variables = net.init(KEY, x)
+    kernels = [variables["params"][f"Dense_{layer}"]["kernel"] for layer in range(12)]
+    assert len(jax.tree.leaves(variables)) == 12
+    assert_allclose(np.var(kernels), 0.02, rtol=0.05)
+    layers, hidden = jax.jit(net.apply)(variables, x), x.reshape(6, 25)
+    assert list(layers) == [f"hidden_{depth}" for depth in range(1, 12)] + ["logits"]
+    for found, kernel in zip(layers.values(), kernels, strict=True):
+        hidden = hidden + np.tanh(hidden @ np.array(kernel))
+        assert_allclose(found, hidden, atol=1e-4)
+    with pytest.raises(ValueError, match="weight_variance"):
+        networks.residual(2, weight_variance=-1)

@@ -4,7 +4,7 @@ import sys
 PROBE = """
 import sys, jax
 before = dict(jax.config.values)
-from jaxgibbs import datasets, flow, information, networks, plot
+from jaxgibbs import *
 print([name for name, value in before.items() if jax.config.values[name] != value])
 print([m for m in ("tensorflow_datasets", "matplotlib", "xarray", "flax.nnx") if m in sys.modules])
 """

@@ -41,8 +41,7 @@ def _by_cholesky(energy: Quadratic, kept: int, scale: jax.Array, ridge: jax.Arra
     rest = jnp.vstack([hessian[kept:, :kept].T, linear[kept:]])
     root, explained = _roots.cholesky_and_solve(block, _roots.times(scale, rest))
     if root.ndim == 2:
-        below = jnp.tril(root, -1)
-        gains -= jnp.einsum("ij,ij->j", below, below)
+        gains -= _taken_by_later(root)
     coupling, offset = explained[:kept].T, explained[kept]
     remaining = Quadratic(
         hessian[:kept, :kept] - coupling.T @ coupling,
@@ -60,7 +59,17 @@ def _by_qr(energy: LeastSquares, kept: int, scale: jax.Array, ridge: jax.Array) 
     basis, root = _roots.orthogonalize(columns)
     explained = basis.T @ rest
     rest = rest - basis @ explained
+    # The value comes from what a pivot's column holds outside its ridge row, which cancels
+    # nothing. That form's derivative does cancel, so the derivative comes from the plain one.
     others = basis[:, ::-1] * (1 - jnp.eye(len(basis), len(root), dtype=basis.dtype))
-    gains = (others**2).sum(axis=0)[::-1] * jnp.diagonal(root) ** 2
+    value = (others**2).sum(axis=0)[::-1] * jnp.diagonal(root) ** 2
+    plain = (columns[len(ridge) :] ** 2).sum(axis=0) - _taken_by_later(root)
+    gains = jax.lax.stop_gradient(value) + (plain - jax.lax.stop_gradient(plain))
     remaining = LeastSquares(rest[:, :kept], rest[:, kept], energy.constant)
     return Square(explained[:, :kept], root, explained[:, kept], gains, remaining)
+
+
+def _taken_by_later(root: jax.Array) -> jax.Array:
+    """How much of each coordinate's curvature the coordinates after it account for."""
+    below = jnp.tril(root, -1)
+    return jnp.einsum("ij,ij->j", below, below)

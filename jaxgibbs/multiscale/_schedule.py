@@ -113,4 +113,5 @@ def _schedule(
 ) -> Schedule:
     dtype = jnp.result_type(float)
     _reals.fraction(require, alpha, "alpha", dtype)
+    require(tilts >= 0, "alpha must lie in [0, 1], but exceeds 1 by {}.", -tilts)
     return Schedule(_reals.temperature(require, temperature, dtype), tilts.astype(dtype))

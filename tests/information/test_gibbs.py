@@ -13,7 +13,7 @@ from scipy import special, stats
 from jaxgibbs import information
 from support import reference_bits
 
-pytestmark = pytest.mark.usefixtures("strict_dtypes")
+pytestmark = [pytest.mark.rounding, pytest.mark.usefixtures("strict_dtypes")]
 
 # The first layer's linear outputs for the four images, from Lan & Barner's Table 1.
 TABLE_1 = np.array(

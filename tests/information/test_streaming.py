@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from jaxgibbs import information
 from support import blobs, reference_bits
 
-pytestmark = pytest.mark.usefixtures("strict_dtypes")
+pytestmark = [pytest.mark.rounding, pytest.mark.usefixtures("strict_dtypes")]
 
 LAYER, LABELS = blobs(24)
 state_of = functools.partial(information.gibbs_state, num_classes=3)
