@@ -76,7 +76,7 @@ def best_risk(task: tuple, prior_variance: float, alpha: float) -> tuple[jax.Arr
 
 
 tasks = jax.jit(jax.vmap(draw_task))(jax.random.split(jax.random.key(0), options.teachers))
-figure, axes = plt.subplots(2, 3, figsize=(12, 6), sharex=True, sharey="row", layout="constrained")
+figure, axes = plt.subplots(2, 3, figsize=(12, 6), sharex=True, layout="constrained")
 table = [
     ["prior_variance", "alpha", "risk_mean", "risk_sd", "beats_both_ends", "temperature_median"]
 ]
@@ -95,7 +95,7 @@ for (title, variance), (top, bottom) in zip(PRIORS.items(), axes.T, strict=True)
     table += [[f"{value:.4g}" for value in (variance, *row)] for row in zip(*columns, strict=True)]
 
 axes[0, 0].set_ylabel("population risk")
-axes[1, 0].set_ylabel("less the same teacher's risk at alpha 0")
+axes[1, 0].set_ylabel("change from alpha 0, by teacher")
 axes[0, 0].legend(title=f"{options.teachers} teachers", fontsize="small", title_fontsize="small")
 figure.savefig(options.output / "teacher-student.png", dpi=100)
 with (options.output / "teacher-student.csv").open("w") as file:

@@ -31,7 +31,9 @@ class Require:
 
     def __call__(self, holds: Any, message: str, *found: Any) -> None:
         """Requires all of `holds`. `found` fills the braces in `message`."""
-        self.requirements.append(_Requirement(jnp.all(holds), found, message))
+        self.requirements.append(
+            _Requirement(jnp.all(holds), jax.lax.stop_gradient(found), message)
+        )
 
 
 def guarded(core: Callable[Concatenate[Require, Arguments], Result]) -> Callable[Arguments, Result]:
@@ -50,9 +52,8 @@ def guarded(core: Callable[Concatenate[Require, Arguments], Result]) -> Callable
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         result, requirements = compiled(*args, **kwargs)
         for each in requirements:
-            if not _checks.is_traced(each.met) and not each.met:
-                shown = ("traced" if _checks.is_traced(x) else np.asarray(x) for x in each.found)
-                raise ValueError(each.message.format(*map(_show, shown)))
+            if not any(map(_checks.is_traced, jax.tree.leaves(each))) and not each.met:
+                raise ValueError(each.message.format(*map(_show, each.found)))
         return result
 
     return call
@@ -66,6 +67,6 @@ def _spoil_unless(met: jax.Array, value: jax.Array) -> jax.Array:
 
 
 def _show(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return np.array2string(value, formatter={"float_kind": "{:.6g}".format}, separator=", ")
+    return np.array2string(
+        np.asarray(value), formatter={"float_kind": "{:.6g}".format}, separator=", "
+    )

@@ -38,15 +38,24 @@ def scalar(value: Any, name: str) -> Any:
     return converted
 
 
+def is_wide(array: Any) -> bool:
+    """Whether JAX would round this array on the way in."""
+    return array.dtype != jax.dtypes.canonicalize_dtype(array.dtype)
+
+
 def split(array: Any) -> Split:
     """Keeps the digits that narrowing to float32 would drop: beside a large offset, they matter."""
     working = jax.dtypes.canonicalize_dtype(np.float64)
-    if not isinstance(array, np.ndarray) or array.dtype.itemsize <= working.itemsize:
+    if array.dtype in (np.int32, np.uint32) and working == np.float32:
+        low_bits = jnp.where(abs(array.astype(working)) >= 2**24, array % 256, 0)
+        return cast(Split(array - low_bits, low_bits), working)
+    if not is_wide(array):
         return Split(array, np.float32(0))
     with np.errstate(over="ignore", invalid="ignore"):
         rounded = array.astype(working)
-        rounded = np.where(rounded > array, np.nextafter(rounded, -np.inf), rounded)
-        return Split(rounded, np.where(np.isfinite(array), array - rounded, 0).astype(working))
+        finite = np.isfinite(rounded)
+        rounded = np.where(finite & (rounded > array), np.nextafter(rounded, -np.inf), rounded)
+        return Split(rounded, np.where(finite, array - rounded, 0).astype(working))
 
 
 def dtype_of(tree: Any) -> Any:

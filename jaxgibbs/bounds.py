@@ -53,8 +53,9 @@ def generalization_gap(
     Here `c = C / (d sqrt n)`. It holds for any learner under the standing assumptions, where `KL_i`
     is the *mean over training sets* of the posterior's divergence from the prior at scale i.
 
-    With `temperatures`, an array of the `s_i`, this is the looser `sum_i s_i KL_i + c^2 / (4 s_i)`.
-    `multiscale.min_relative_entropy` on the mean loss minimises the training risk plus that.
+    With `temperatures`, the `s_i` or a schedule, this is the looser
+    `sum_i s_i KL_i + c^2 / (4 s_i)`. `multiscale.min_relative_entropy` on the mean loss
+    minimises the training risk plus that.
 
     >>> print(f"{generalization_gap([4.0, 1.0], 10_000, input_norm=1.0, target_norm=1.0):.3f}")
     0.429
@@ -62,7 +63,8 @@ def generalization_gap(
     kls = _divergences(kl_by_scale)
     rate = _rate(n, input_norm, target_norm, kls) / len(kls)
     if temperatures is None:
-        return rate * jnp.sqrt(kls).sum()
+        return rate * _root(kls).sum()
+    temperatures = getattr(temperatures, "temperatures", temperatures)
     temperatures = _nonnegative(temperatures, "temperatures", kls.shape).astype(kls.dtype)
     charged = jnp.where(kls == 0, 0, temperatures) * jnp.where(temperatures == 0, 0, kls)
     return (charged + rate**2 / (4 * temperatures)).sum()
@@ -74,10 +76,12 @@ def optimal_temperatures(
     """The temperatures `C / (2 d sqrt(n KL_i))` that minimise `excess_risk`, for the mean loss.
 
     Assumes what `excess_risk` does: the divergences are a comparator's, not the posterior's own.
-    A scale with no divergence gets an infinite temperature, which the solvers accept.
+    A scale with no divergence gets an infinite temperature. The solvers accept that at all but the
+    finest, where it would mean that the comparator is the prior.
     """
     kls = _divergences(kl_by_scale)
-    return _rate(n, input_norm, target_norm, kls) / (2 * len(kls) * jnp.sqrt(kls))
+    rate = _rate(n, input_norm, target_norm, kls) / len(kls)
+    return jnp.where(kls == 0, jnp.inf, rate / (2 * jnp.sqrt(jnp.where(kls == 0, 1, kls))))
 
 
 def excess_risk(
@@ -104,7 +108,7 @@ def single_scale(kl: Any, n: Any, *, input_norm: Any, target_norm: Any) -> jax.A
     Assumes what `excess_risk` does. `kl` is the divergence at the finest scale.
     """
     kl = _nonnegative(kl, "kl")
-    return _rate(n, input_norm, target_norm, kl) * jnp.sqrt(kl)
+    return _rate(n, input_norm, target_norm, kl) * _root(kl)
 
 
 def hoeffding(kl: Any, n: Any, *, input_norm: Any, target_norm: Any) -> jax.Array:
@@ -114,7 +118,7 @@ def hoeffding(kl: Any, n: Any, *, input_norm: Any, target_norm: Any) -> jax.Arra
     """
     kl = _nonnegative(kl, "kl")
     n, output_norm, target_norm = _setting(n, input_norm, target_norm, kl)
-    return (output_norm + target_norm) ** 2 * jnp.sqrt(kl / (2 * n))
+    return (output_norm + target_norm) ** 2 * _root(kl / (2 * n))
 
 
 def data_processing_gain(kl_by_scale: Any) -> jax.Array:
@@ -123,7 +127,7 @@ def data_processing_gain(kl_by_scale: Any) -> jax.Array:
     >>> print(data_processing_gain([9.0, 4.0, 0.0]))
     [0. 1. 3.]
     """
-    roots = jnp.sqrt(_divergences(kl_by_scale))
+    roots = _root(_divergences(kl_by_scale))
     return jnp.where(roots >= roots[0], 0, roots[0] - roots)
 
 
@@ -148,7 +152,12 @@ def teacher_student_gain(kl_per_layer: Any, *, depth: int, teacher_depth: int) -
     if _checks.whole_number(teacher_depth, "teacher_depth") > depth:
         raise ValueError(f"teacher_depth is {teacher_depth}, more than the student's {depth}.")
     total = _nonnegative(kl_per_layer, "kl_per_layer") * teacher_depth
-    return jnp.sqrt(total) * (depth - 2 * teacher_depth / 3)
+    return _root(total) * (depth - 2 * teacher_depth / 3)
+
+
+def _root(kl: jax.Array) -> jax.Array:
+    """The square root, flat at a divergence of zero, so that it spoils no other derivative."""
+    return jnp.where(kl == 0, 0, jnp.sqrt(jnp.where(kl == 0, 1, kl)))
 
 
 def _rate(n: Any, input_norm: Any, target_norm: Any, like: jax.Array) -> jax.Array:
@@ -163,7 +172,7 @@ def _setting(n: Any, input_norm: Any, target_norm: Any, like: jax.Array) -> tupl
         math.e * _nonnegative(input_norm, "input_norm"),
         _nonnegative(target_norm, "target_norm"),
     )
-    return _reals.cast((_examples(_reals.scalar(1.0 * n, "n")), *norms), like.dtype)
+    return _reals.cast((_examples(1.0 * _reals.scalar(n, "n")), *norms), like.dtype)
 
 
 def _divergences(kl_by_scale: Any) -> jax.Array:

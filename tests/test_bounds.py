@@ -116,6 +116,13 @@ def test_the_optimal_temperatures_minimise_the_bound():
     assert_allclose(at_best, bounds.excess_risk(kls, n, **NORMS), rtol=1e-6)
 
 
+def test_a_scale_without_divergence_spoils_no_gradient():
+    def bound(size):
+        return bounds.excess_risk(size * np.array([2.0, 1.0, 0.0]), 100, **NORMS)
+
+    assert_allclose(jax.grad(bound)(1.0), bound(1.0) / 2, rtol=1e-6)
+
+
 def test_hoeffding_is_the_tighter_until_the_targets_are_three_times_the_outputs():
     norms = {"input_norm": 1.0, "target_norm": 3 * np.e}
     assert_allclose(bounds.hoeffding(2, 10, **norms), bounds.single_scale(2, 10, **norms), 1e-6)

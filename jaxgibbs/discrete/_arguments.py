@@ -32,6 +32,8 @@ def distribution(value: Any, name: str, like: Any = None, like_name: str = "") -
                 f"{name} looks like probabilities, but must be log-probabilities: take its "
                 "logarithm. If these really are log-weights, subtract 1 from them all."
             )
+    if _reals.is_wide(array) and np.isfinite(peak := array.max()):
+        return array - float(peak)  # an offset changes nothing, but would crowd out digits
     return array
 
 
@@ -69,4 +71,6 @@ def indices(value: Any, name: str) -> Any:
     array = _reals.array(value, name)
     if not jnp.issubdtype(array.dtype, jnp.integer):
         raise TypeError(f"{name} must be a flat index, an integer, but has dtype {array.dtype}.")
+    if _reals.is_wide(array) and (abs(array) > np.iinfo(np.int32).max).any():
+        raise ValueError(f"{name} must be a flat index, but one is as large as {abs(array).max()}.")
     return array

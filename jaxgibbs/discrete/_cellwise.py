@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _series
+from jaxgibbs import _elementary
 from jaxgibbs.discrete._steps import Step, whole
 
 
@@ -61,13 +61,13 @@ def soft_minimum(
         (weights - jnp.exp(jnp.minimum(log_terms, 1))) / jnp.where(far, beta, 1),
         weights
         * values
-        * _series.expm1_ratio(-on_support(log_terms, jnp.where(far, 0, exponents))),
+        * _elementary.expm1_ratio(-on_support(log_terms, jnp.where(far, 0, exponents))),
     )
     shortfall = step.sum(shortfalls)
     warm, empty = abs(log_mean) < 0.5, log_mean == -jnp.inf
     value = jnp.where(
         warm,
-        shortfall * _series.log1p_ratio(jnp.where(warm, -beta * shortfall, 0)),
+        shortfall * _elementary.log1p_ratio(jnp.where(warm, -beta * shortfall, 0)),
         -jnp.where(empty, 0, log_mean) / jnp.where(warm | empty, 1, beta),
     )
     return log_gibbs, jnp.where(empty, jnp.inf, value)

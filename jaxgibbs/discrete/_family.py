@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _reals
+from jaxgibbs import _memory, _reals
 from jaxgibbs._guard import Require
 from jaxgibbs._reals import Split
 from jaxgibbs.discrete import _arguments, _cellwise, _measures
@@ -15,6 +15,7 @@ from jaxgibbs.discrete._steps import Step, whole
 
 # Below this inverse temperature, the price of a forbidden cell is too large for float32.
 _FROZEN = 1e-30
+_WORKING_ARRAYS = 6
 
 
 class Level(NamedTuple):
@@ -48,6 +49,9 @@ def stages(scales: Scales, betas: jax.Array, tilts: jax.Array) -> list[tuple[Ste
 
 
 def start(require: Require, energy: Split, log_prior: jax.Array | None, beta: jax.Array) -> Level:
+    states, device = energy.rounded.size, jax.local_devices()[0]
+    needed = _WORKING_ARRAYS * states * beta.dtype.itemsize
+    _memory.require(needed, f"Solving over {states:,} states", "Use fewer states.", device)
     rounded, lost = _arguments.energies(require, _reals.cast(energy, beta.dtype))
     forbidden = rounded == jnp.inf
     require(~forbidden.all(), "energy is +inf in every state, so no distribution has any mass.")

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _reals, _series
+from jaxgibbs import _elementary, _reals
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs._reals import Split
 from jaxgibbs.discrete import _arguments, _cellwise
@@ -66,7 +66,7 @@ def kl_of(log_p: jax.Array, log_q: jax.Array) -> jax.Array:
     p = jnp.exp(log_p)
     terms = jnp.where(
         close,
-        p * _series.expm1_excess(jnp.where(close, log_ratio, 0)),
+        p * _elementary.expm1_excess(jnp.where(close, log_ratio, 0)),
         jnp.exp(log_q) - p * (1 + log_ratio),
     )
     return jnp.where(unmatched.any(), jnp.inf, total(terms))
@@ -93,7 +93,7 @@ def _kl(require: Require, log_p: jax.Array, log_q: jax.Array) -> jax.Array:
 def _renyi_entropy(require: Require, log_p: jax.Array, order: jax.Array) -> jax.Array:
     log_p = _arguments.log_probabilities(require, log_p, "log_p")
     order = _reals.renyi_order(require, order, log_p.dtype)
-    return jnp.maximum(-_renyi(log_p, jnp.zeros_like(log_p), order), 0)
+    return _elementary.nonnegative(-_renyi(log_p, jnp.zeros_like(log_p), order))
 
 
 @guarded
@@ -101,7 +101,8 @@ def _renyi_divergence(
     require: Require, log_p: jax.Array, log_q: jax.Array, order: jax.Array
 ) -> jax.Array:
     log_p, log_q = _arguments.pair(require, log_p, log_q)
-    return jnp.maximum(_renyi(log_p, log_q, _reals.renyi_order(require, order, log_p.dtype)), 0)
+    order = _reals.renyi_order(require, order, log_p.dtype)
+    return _elementary.nonnegative(_renyi(log_p, log_q, order))
 
 
 def _renyi(log_p: jax.Array, log_q: jax.Array, order: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks
+from jaxgibbs import _checks, _memory
 
 # No sum runs over more terms than this, since a long float32 sum drifts by whole percents.
 _LONGEST_SUM = 128
@@ -104,6 +104,8 @@ def cells(cell_of_state: Any, name: str) -> Cells:
             "np.unique(labels, return_inverse=True) renumbers any labels."
         )
     flat = given.ravel().astype(np.int32)
+    count = int(flat.max()) + 1
+    _memory.require(16 * count, f"The {count:,} cells of {name}", "Number them without gaps.")
     rounds = _short_sums(flat)
     counts = tuple(int(groups.max()) + 1 for groups in rounds)
     on_device = tuple(jnp.asarray(groups) for groups in rounds)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _series
+from jaxgibbs import _elementary
 from jaxgibbs.gaussian import _roots, _square
 from jaxgibbs.gaussian._distribution import LOG_TWO_PI, Gaussian
 from jaxgibbs.gaussian._energies import Energy
@@ -65,7 +65,7 @@ def with_prior(
     diagonal = jnp.where(weak, jnp.sqrt(1 + betas * curvatures), _roots.diagonal(root) / ridge)
     costs = jnp.where(
         weak,
-        curvatures * _series.log1p_ratio(betas * curvatures) / 2,
+        curvatures * _elementary.log1p_ratio(betas * curvatures) / 2,
         jnp.log(diagonal) * ridge**2 / fixed,
     )
 

@@ -151,6 +151,16 @@ def mean_curvature(energy: Energy, root: jax.Array) -> jax.Array:
     return curvatures(whitened(energy, root)).sum()
 
 
+def value_error(energy: Energy, mean: jax.Array, variances: jax.Array, dtype: Any) -> jax.Array:
+    """About how far rounding to `dtype` moves the energy's mean under these moments."""
+    energy, mean, variances = jax.lax.stop_gradient((energy, mean, variances))
+    eps, second_moments = float(jnp.finfo(dtype).eps), mean**2 + variances
+    if isinstance(energy, Quadratic):
+        return eps * _accuracy.norm(curvatures(energy) * second_moments)
+    errors = eps * jnp.sqrt(energy.jacobian**2 @ second_moments + energy.target**2)
+    return _accuracy.norm(errors * (energy.jacobian @ mean - energy.target)) + 2 * errors @ errors
+
+
 def rounded_gradients(
     energy: Energy, points: jax.Array, with_slope: jax.Array, rounding: float
 ) -> jax.Array:

@@ -63,8 +63,10 @@ def _qr_jvp(complete: bool, primals: tuple[jax.Array], tangents: tuple[jax.Array
         relative = solve(upper, tangents[0].T, lower=False, transpose=True).T
         within = spanning.T @ relative
         stretch = jnp.triu(within) + jnp.tril(within, -1).T
-        # The other columns turn only as far as they must to stay orthogonal.
-        turn = jnp.hstack([relative - spanning @ stretch, -spanning @ (relative.T @ rest)])
+        turn = relative - spanning @ stretch
+        if rest.size:
+            # The other columns turn only as far as they must to stay orthogonal.
+            turn = jnp.hstack([turn, -spanning @ (relative.T @ rest)])
         return (basis, upper), (turn, stretch @ upper)
 
 

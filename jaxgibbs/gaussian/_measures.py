@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _reals, _series
+from jaxgibbs import _elementary, _reals
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs.gaussian import _distribution, _energies, _roots
+from jaxgibbs.gaussian import _accuracy, _distribution, _energies, _roots
 from jaxgibbs.gaussian._distribution import LOG_TWO_PI, Gaussian, checked
 from jaxgibbs.gaussian._energies import Energy
 
@@ -31,6 +31,7 @@ def renyi_divergence(p: Gaussian, q: Gaussian, order: Any) -> jax.Array:
     """`log(integral of p^order q^(1 - order)) / (order - 1)`, in nats, and its limits at 1 and inf.
 
     Above order 1 it is infinite unless `order cov(q) + (1 - order) cov(p)` is positive definite.
+    Unless both are diagonal, second derivatives are NaN where two variance ratios are equal.
     """
     p, q = checked(p, "p"), checked(q, "q", p.mean.size, "p")
     return _renyi_divergence(p, q, _reals.scalar(order, "order"))
@@ -49,7 +50,7 @@ def entropy_of(p: Gaussian) -> jax.Array:
 def kl_terms(p: Gaussian, q: Gaussian) -> jax.Array:
     """The chain rule's terms: the divergence of each coordinate given those before it."""
     shift, deviation, log_stretch = _relative(p, q)
-    terms = shift**2 + _series.expm1_excess(2 * log_stretch)
+    terms = shift**2 + _elementary.expm1_excess(2 * log_stretch)
     if deviation.ndim == 2:
         terms += (jnp.tril(deviation, -1) ** 2).sum(axis=1)
     return terms / 2
@@ -115,13 +116,13 @@ def _renyi_divergence(require: Require, p: Gaussian, q: Gaussian, order: jax.Arr
     order, mixture = jnp.where(finite, order, 1), jnp.where(finite, mixture, 1)
     spread = (excess * _log_ratio(mixture, (1 - order) * excess)).sum() / 2 - log_stretch.sum()
     distance = order * shift @ _solve_mixture(factor, order, axes, mixture, shift) / 2
-    return jnp.where(finite, jnp.maximum(spread + distance, 0), jnp.inf)
+    return jnp.where(finite, _elementary.nonnegative(spread + distance), jnp.inf)
 
 
 def _log_ratio(value: jax.Array, excess: jax.Array) -> jax.Array:
     """log(value) / excess, where excess is value - 1."""
     close = abs(excess) < 0.5
-    near = _series.log1p_ratio(jnp.where(close, excess, 0))
+    near = _elementary.log1p_ratio(jnp.where(close, excess, 0))
     return jnp.where(close, near, jnp.log(value) / jnp.where(close, 1, excess))
 
 
@@ -142,6 +143,19 @@ def _solve_mixture(
 
 @guarded
 def _mean_energy(require: Require, p: Gaussian, energy: Energy) -> jax.Array:
-    dtype = _reals.dtype_of((p, energy))
+    dtype, given_dtype = _reals.dtype_of((p, energy)), _reals.dtype_of(energy[0])
     p = _distribution.prepared(require, p, "p", dtype)
-    return mean_energy_of(p, _energies.prepared(require, energy, dtype))
+    energy = _energies.prepared(require, energy, dtype)
+    value, variances = mean_energy_of(p, energy), _distribution.variance_of(p.precision_root)
+    error = _energies.value_error(energy, p.mean, variances, given_dtype)
+    # A mean can be zero, so one within the energy's own spread is judged against that.
+    slopes = _energies.slope(_energies.recentred(energy, p.mean)) * jnp.sqrt(variances)
+    spread = abs(_energies.mean_curvature(energy, p.precision_root)) + _accuracy.norm(slopes)
+    require(
+        error <= _accuracy.TOLERANCE * (abs(value) + spread),
+        f"The energy's terms cancel too far for {given_dtype}: its mean is {{}}, "
+        f"give or take {{}}. {_accuracy.way_out(given_dtype)}",
+        value,
+        error,
+    )
+    return value

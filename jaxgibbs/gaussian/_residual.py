@@ -80,7 +80,8 @@ def errors(solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: b
     """
     solved, energy, white = jax.lax.stop_gradient((solved, energy, white))
     root, betas, dtype = solved.root, solved.betas[None, :], solved.root.dtype
-    rounding = float(jnp.finfo(_reals.dtype_of(energy[0])).eps) / 4
+    given_dtype = _reals.dtype_of(energy[0])
+    rounding = float(jnp.finfo(given_dtype).eps) / 4  # the typical error, not the largest
     energy = _energies.prepared(Require(), energy, dtype)
     kind = jnp.repeat(jnp.arange(3), PROBES)[:, None]
     is_mean, units = (
@@ -110,8 +111,6 @@ def errors(solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: b
     worst_direction = jnp.maximum(first / norm(probes), ratio(second, first))
     mean += _NEGLIGIBLE_MEAN * (draws + norm(white.mean))
     covariance_error = jnp.maximum(worst_direction, 2 * draws_error / draws)
-    # Least squares loses only the square root of this, which the mean's error covers.
-    weights = abs(_energies.curvatures(energy)) * (1 if isinstance(energy, Quadratic) else 0)
-    second_moments = rounds[0, 0] ** 2 + (rounds[0, 2 * PROBES : 3 * PROBES] ** 2).mean(axis=0)
-    energy_error = rounding * norm(weights * second_moments)
+    variances = (rounds[0, 2 * PROBES : 3 * PROBES] ** 2).mean(axis=0)
+    energy_error = _energies.value_error(energy, rounds[0, 0], variances, given_dtype)
     return Errors(ratio(mean_error, mean), covariance_error, energy_error)

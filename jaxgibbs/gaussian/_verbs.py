@@ -146,7 +146,9 @@ def _temper(require: Require, p: Gaussian, power: jax.Array) -> Gaussian:
     p = prepared(require, p, "p", _reals.dtype_of(p))
     power = _reals.cast(power, p.mean.dtype)
     require((power > 0) & (power < jnp.inf), "power must be positive and finite, not {}.", power)
-    return Gaussian(p.mean, jnp.sqrt(power) * p.precision_root)
+    root = jnp.sqrt(power) * p.precision_root
+    _accuracy.require_in_range(require, root, "The result")
+    return Gaussian(p.mean, root)
 
 
 @guarded

@@ -17,10 +17,12 @@ _OVERWHELMING = 1e3
 
 
 def marginals(p: Any, scales: Scales) -> tuple[Any, ...]:
-    """The distribution at each scale, finest first. The first is p itself."""
+    """The distribution at each scale, finest first."""
     p = family_of(scales).as_distribution(p, "p", scales)
-    marginalize: Any = (discrete if isinstance(scales, discrete.Scales) else gaussian).marginalize
-    return tuple(itertools.accumulate(scales.steps, marginalize, initial=p))
+    if isinstance(scales, gaussian.Scales):
+        return tuple(itertools.accumulate(scales.steps, gaussian.marginalize, initial=p))
+    normalized = discrete.temper(p, 1.0)
+    return tuple(itertools.accumulate(scales.steps, discrete.marginalize, initial=normalized))
 
 
 def entropy_by_scale(p: Any, scales: Scales) -> jax.Array:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _reals
+from jaxgibbs import _checks, _elementary, _reals
 from jaxgibbs._guard import Require, guarded
 
 
@@ -30,13 +30,9 @@ class Schedule(NamedTuple):
         ones = jnp.ones((*tilts.shape[:-1], 1), tilts.dtype)
         shares = jnp.concatenate([ones, 1 - tilts], axis=-1)
         products = jnp.concatenate([ones, tilts], axis=-1).cumprod(axis=-1)
-        # Past this the derivative of a reciprocal overflows, though its value does not.
-        fixed = jax.lax.stop_gradient(products)
-        infinite = jnp.isinf(temperature[..., None] / fixed) | (fixed == 0)
-        fixed = jnp.where(infinite, 1, fixed)
-        finite = (
-            temperature[..., None] * shares / fixed / (jnp.where(infinite, 1, products) / fixed)
-        )
+        numerators = temperature[..., None] * shares
+        infinite = jnp.isinf(numerators / products) | (products == 0)
+        finite = _elementary.quotient(numerators, jnp.where(infinite, 1, products))
         return jnp.where(infinite, jnp.where(shares == 0, 0, jnp.inf), finite)
 
 
@@ -102,8 +98,7 @@ def as_schedule(require: Require, temperatures: Any, dtype: Any) -> Schedule:
     weights = as_weights(require, temperatures, dtype)
     infinite = jnp.isinf(weights.cumsum())
     totals = jnp.where(infinite, 0, weights).cumsum()
-    fixed = jax.lax.stop_gradient(totals[1:])
-    tilts = jnp.where(infinite[1:], 0, (totals[:-1] / fixed) / (totals[1:] / fixed))
+    tilts = jnp.where(infinite[1:], 0, _elementary.quotient(totals[:-1], totals[1:]))
     return Schedule(_reals.temperature(require, weights[0], dtype), tilts)
 
 

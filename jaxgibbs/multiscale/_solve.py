@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _reals
+from jaxgibbs import _reals, gaussian
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs._reals import Split
 from jaxgibbs.multiscale import _entropies, _schedule, _search
@@ -120,9 +120,6 @@ def _constrained(
 ) -> tuple[Any, jax.Array, jax.Array]:
     family, dtype = family_of(scales), _reals.dtype_of((energy, prior))
     schedule = _schedule.as_schedule(require, temperatures, dtype)
-    family.start(
-        require, energy, prior, 1 / schedule.temperature
-    )  # so that bad input is named first
     require(jnp.isfinite(target.rounded), "mean_energy must be finite, not {}.", target.rounded)
     energy, target = _reals.cast((energy, target), dtype)
 
@@ -134,12 +131,15 @@ def _constrained(
         distribution, _ = solve(Require(), multiplier)
         return family.mean_energy(distribution, family.affine(energy, jnp.ones((), dtype), target))
 
-    multiplier, found, closest = _search.falling_root(surplus, dtype)
-    require(
-        found,
-        "No multiple of the energy gives the mean energy {}. The closest reached is {}.",
-        target.rounded + target.lost,
-        target.rounded + closest,
+    multiplier, found, miss = _search.falling_root(surplus, dtype)
+    unmet = (
+        f"No multiple of the energy gives the mean energy {{}}, as far as {dtype} can tell: "
+        "the closest misses it by {}."
     )
-    distribution, free_energy = solve(require, multiplier)
+    if isinstance(energy, gaussian.LeastSquares):
+        unmet += " For a negative multiple, give the energy as a Quadratic."
+    # If no multiple could be solved at all, the plain problem's error names the cause.
+    require(found | ~jnp.isfinite(miss), unmet, target.rounded + target.lost, miss)
+    distribution, free_energy = solve(require, jnp.where(found, multiplier, 1))
+    require(found, unmet, target.rounded + target.lost, miss)
     return distribution, free_energy + multiplier * (target.rounded + target.lost), multiplier

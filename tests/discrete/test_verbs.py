@@ -149,6 +149,12 @@ def every_verb(log_p, log_q, order):
 every_gradient = jax.jit(jax.grad(every_verb, (0, 1, 2)))
 
 
+def test_the_curvature_of_a_divergence_at_equality_is_the_fisher_information():
+    direction = np.arange(8.0)
+    curvature = jax.hessian(lambda t: discrete.renyi_divergence(LOG_Q + t * direction, LOG_Q, 2))
+    assert_allclose(curvature(0.0), 2 * (Q @ direction**2 - (Q @ direction) ** 2), rtol=1e-5)
+
+
 def test_draws_have_the_right_frequencies():
     log_p = random_log_probabilities(np.random.default_rng(1), 300, zeros=100)
     states = discrete.sample(KEY, log_p.reshape(10, 30), (200, 500))
@@ -175,7 +181,10 @@ def test_ordinary_variations_give_the_same_result():
         found = discrete.gibbs(energy)
         assert found.dtype == np.float32
         assert_distribution(found, expected)
-    assert_distribution(discrete.gibbs(np.arange(8.0) + 1e12), expected)
+    for energy in (np.arange(8.0) + 1e12, jnp.arange(8) + 10**9 - 3, jnp.arange(8) - 10**9 - 3):
+        assert_distribution(discrete.gibbs(energy), expected)
+    assert_distribution(discrete.temper(1e12 - np.arange(8.0), 1), expected)
+    assert_distribution(discrete.gibbs([0, 1e300]), np.array([1.0, 0]))
     for cells in (CELLS.tolist(), CELLS.astype(float), discrete.coarsening([CELLS]).steps[0]):
         assert_distribution(discrete.marginalize(LOG_P + 7, cells), np.bincount(CELLS, P))
 
@@ -206,6 +215,7 @@ NOTHING = np.full(8, -np.inf)
         (lambda: discrete.concatenate([0, 0, 0], np.where(CELLS, 0, -np.inf), CELLS), "in cell 0"),
         (lambda: discrete.log_density(LOG_P, np.arange(8) - 1), "from 0 to 7"),
         (lambda: discrete.marginalize(LOG_P, CELLS[1:]), "8 states"),
+        (lambda: discrete.condition(LOG_P, CELLS, 2**32), "as large as"),
         (lambda: discrete.marginalize(LOG_P, 2), "keeps 2 axes"),
         (lambda: discrete.coarsening([CELLS - 1]), "holds -1"),
         (lambda: discrete.coarsening([CELLS, CELLS]), "makes 3 cells"),
@@ -215,6 +225,11 @@ NOTHING = np.full(8, -np.inf)
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_job_too_big_for_memory_is_refused_before_it_starts():
+    with pytest.raises(MemoryError, match="1,000,000,000,000 states"):
+        jax.eval_shape(discrete.gibbs, jax.ShapeDtypeStruct((10**4,) * 3, np.float32))
 
 
 def test_bad_values_under_a_trace_spoil_only_their_own_result():

@@ -1,5 +1,7 @@
 """In float32 a result is within 1% or refused, and what is well within reach is not refused."""
 
+import contextlib
+
 import jax
 import numpy as np
 import pytest
@@ -117,3 +119,24 @@ def test_the_free_energy_keeps_its_digits_at_any_temperature(temperature):
     )
     expected = gaussian_objective(*truth, hessian, linear, moments, temperatures, steps)
     assert_allclose(found.free_energy, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("form", ["quadratic", "least squares"])
+def test_large_weights_and_small_residuals_give_accurate_energies_or_none(form):
+    rng, outcomes = np.random.default_rng(2), []
+    for size in np.logspace(0, 6, 60):
+        jacobian = rng.normal(size=(2 * SIZE, SIZE))
+        target = jacobian @ (size * rng.normal(size=SIZE)) + rng.normal(size=2 * SIZE)
+        hessian, weights = jacobian.T @ jacobian, np.linalg.lstsq(jacobian, target)[0]
+        least = ((jacobian @ weights - target) ** 2).sum() / 2
+        energy = gaussian.Quadratic(hessian, target @ jacobian, target @ target / 2)
+        if form == "least squares":
+            energy = gaussian.LeastSquares(jacobian, target)
+        with contextlib.suppress(ValueError):
+            found = multiscale.max_entropy(energy, [0.1], gaussian.decimation((SIZE,))).free_energy
+            outcomes.append(found / (least + np.linalg.slogdet(hessian / (0.2 * np.pi))[1] / 20))
+        with contextlib.suppress(ValueError):
+            found = gaussian.mean_energy(gaussian.from_covariance(weights, 0.01), energy)
+            outcomes.append(found / (least + np.trace(hessian) / 200))
+    assert 20 < len(outcomes) < 120
+    assert_allclose(outcomes, 1, rtol=0.01)

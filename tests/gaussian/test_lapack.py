@@ -25,3 +25,16 @@ def test_no_kernel_is_batched_under_vmap_of_grad():
     calls = re.findall(r'custom_call @lapack_s(\w+?)_.*num_batch_dims = "(\d)"', program)
     assert {name for name, _ in calls} >= {"potrf", "trsm", "geqrf"}
     assert {batch_dims for _, batch_dims in calls} == {"0"}
+
+
+def test_second_derivatives_pass_through_qr():
+    jacobian, target = np.array([[1, 2], [3, -1], [0.5, 1]]), np.array([1.0, 2, 3])
+    prior = gaussian.from_covariance(np.zeros(2), 1.0)
+
+    def mean(temperature):
+        energy = gaussian.LeastSquares(jacobian, target)
+        return gaussian.gibbs(energy, prior, temperature=temperature).mean
+
+    inverse = np.linalg.inv(jacobian.T @ jacobian + 0.4 * np.eye(2))
+    expected = 2 * np.linalg.matrix_power(inverse, 3) @ (target @ jacobian)
+    np.testing.assert_allclose(jax.jit(jax.hessian(mean))(0.4), expected, rtol=1e-4)

@@ -103,6 +103,15 @@ def test_infinite_temperatures_give_infinite_values_where_they_must():
     assert_allclose(as_array.free_energy, solve(ENERGY, LOG_Q, schedule, scales).free_energy, 1e-6)
 
 
+@pytest.mark.rounding
+@pytest.mark.parametrize("unit", [4e-21, 1e25])
+def test_the_unit_of_energy_does_not_matter(unit):
+    temperatures, scales = np.array([0.7, 0.4, 1.5]), SCALES["uneven"]
+    plain, scaled = (solve(u * ENERGY, LOG_Q, u * temperatures, scales) for u in (1.0, unit))
+    assert_allclose(scaled.distribution, plain.distribution, atol=1e-5)
+    assert_allclose(scaled.free_energy / unit, plain.free_energy, rtol=1e-5)
+
+
 def test_depth_1_is_the_gibbs_distribution():
     solution = solve(ENERGY, LOG_Q, [0.3], discrete.decimation((12,)))
     assert_allclose(solution.distribution, special.log_softmax(LOG_Q - ENERGY / 0.3), atol=1e-5)
@@ -209,7 +218,7 @@ def test_the_constrained_form_has_gradients(float64):
         ({"energy": ENERGY[1:]}, "11 states"),
         ({"energy": -FORBIDDING}, "no minimum"),
         ({"log_q": LOG_Q - np.inf}, "prior has no mass"),
-        ({"mean_energy": 9.0}, "mean energy 9. The closest reached is 1.30"),
+        ({"mean_energy": 9.0}, "mean energy 9, .* misses it by -7.69"),
     ],
 )
 def test_bad_input_is_named(changes, message):

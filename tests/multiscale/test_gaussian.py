@@ -224,6 +224,8 @@ def test_a_mean_energy_without_a_prior_has_a_closed_form():
         assert_allclose(solution.multiplier, np.dot(temperatures, [5, 3, 1]) / (2 * above))
     with pytest.raises(ValueError, match="No multiple of the energy"):
         solve(*problem, mean_energy=least - 1)
+    with pytest.raises(ValueError, match="no minimum"):
+        solve(gaussian.Quadratic(HESSIAN - 5 * np.eye(5), LINEAR), *problem[1:], mean_energy=1.0)
 
 
 @pytest.mark.parametrize(("share", "sign"), [(0.1, 1), (50, -1)])

@@ -15,6 +15,13 @@ def test_each_scale_takes_its_share_of_the_total(temperature, alphas):
     assert_allclose((temperatures / temperatures.cumsum())[1:], alphas, atol=1e-6)
 
 
+@pytest.mark.rounding
+def test_temperatures_are_finite_for_as_long_as_float32_allows():
+    temperatures = jax.jit(lambda each: each.temperatures)(multiscale.schedule(1, 0.9, 45))
+    assert_allclose(temperatures[1:38], 0.9 * 10.0 ** np.arange(1, 38), rtol=1e-5)
+    assert np.isinf(temperatures[39:]).all()
+
+
 def test_the_ends_of_the_range():
     batch = jax.vmap(lambda alpha: multiscale.schedule(2, alpha, 3))(np.array([0, 1, 1.5]))
     assert_allclose(batch.temperatures[:2], [[2, 0, 0], [2, np.inf, np.inf]])

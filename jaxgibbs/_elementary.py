@@ -1,10 +1,27 @@
-"""Ratios that are 0/0 at zero, with values and gradients that stay accurate there."""
+"""Elementary functions whose values or derivatives, as usually written, fail at some point."""
 
 import math
 from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
+
+
+@jax.custom_jvp
+def quotient(top: jax.Array, bottom: jax.Array) -> jax.Array:
+    """top / bottom. JAX's own derivative squares the bottom, which overflows long before this."""
+    return top / bottom
+
+
+quotient.defjvps(
+    lambda tangent, _, top, bottom: tangent / bottom,
+    lambda tangent, value, top, bottom: -(value * tangent) / bottom,
+)
+
+
+def nonnegative(x: jax.Array) -> jax.Array:
+    """What only rounding can make negative, with its derivatives intact at zero."""
+    return x - jax.lax.stop_gradient(jnp.minimum(x, 0))
 
 
 def log1p_ratio(x: jax.Array) -> jax.Array:
