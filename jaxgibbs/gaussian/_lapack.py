@@ -21,10 +21,7 @@ def solve(triangle: jax.Array, columns: jax.Array, *, lower: bool, transpose: bo
         return jnp.matmul(masked.T if transpose else masked, x, precision="highest")
 
     def divide(transpose: bool, _: Any, x: jax.Array) -> jax.Array:
-        options = {"left_side": True, "lower": lower, "transpose_a": transpose}
-        return _one_at_a_time(functools.partial(jax.lax.linalg.triangular_solve, **options))(
-            triangle, x
-        )
+        return _solver(lower, transpose)(triangle, x)
 
     forward, backward = (functools.partial(divide, flag) for flag in (transpose, not transpose))
     return jax.lax.custom_linear_solve(multiply, columns, forward, backward)
@@ -68,6 +65,22 @@ def _qr_jvp(complete: bool, primals: tuple[jax.Array], tangents: tuple[jax.Array
             # The other columns turn only as far as they must to stay orthogonal.
             turn = jnp.hstack([turn, -spanning @ (relative.T @ rest)])
         return (basis, upper), (turn, stretch @ upper)
+
+
+def _solver(lower: bool, transpose: bool) -> Callable[[jax.Array, jax.Array], jax.Array]:
+    options = {"left_side": True, "lower": lower, "transpose_a": transpose}
+    plain = functools.partial(jax.lax.linalg.triangular_solve, **options)
+    kernel = jax.custom_batching.custom_vmap(plain)
+
+    @kernel.def_vmap
+    def batch(size: int, batched: list[bool], triangle: jax.Array, columns: jax.Array) -> Any:
+        if not batched[0]:  # one triangle serves them all, so they are just more columns
+            side_by_side = kernel(triangle, columns.swapaxes(0, 1).reshape(len(triangle), -1))
+            return side_by_side.reshape(len(triangle), size, columns.shape[-1]).swapaxes(0, 1), True
+        columns = jnp.broadcast_to(columns, (size, *columns.shape[-2:]))
+        return jax.lax.map(lambda pair: kernel(*pair), (triangle, columns)), True
+
+    return kernel if jax.default_backend() == "cpu" else plain
 
 
 def _one_at_a_time(kernel: Callable[..., Any]) -> Callable[..., Any]:

@@ -38,3 +38,11 @@ def test_second_derivatives_pass_through_qr():
     inverse = np.linalg.inv(jacobian.T @ jacobian + 0.4 * np.eye(2))
     expected = 2 * np.linalg.matrix_power(inverse, 3) @ (target @ jacobian)
     np.testing.assert_allclose(jax.jit(jax.hessian(mean))(0.4), expected, rtol=1e-4)
+
+
+def test_a_batch_of_keys_draws_what_each_key_draws_alone():
+    p = gaussian.from_precision(0.0, np.eye(4) + 1)
+    keys = jax.random.split(jax.random.key(0), (2, 5))
+    batch = jax.vmap(jax.vmap(lambda key: gaussian.sample(key, p, 3)))(keys)
+    for index in np.ndindex(keys.shape):
+        np.testing.assert_allclose(batch[index], gaussian.sample(keys[index], p, 3), atol=1e-6)
