@@ -108,6 +108,7 @@ def finish(
 
 def affine(energy: Split, multiplier: jax.Array, origin: Split) -> Split:
     """`multiplier * (energy - origin)`. Forbidden states stay forbidden."""
+    energy = _reals.cast(energy, multiplier.dtype)
     forbidden = energy.rounded == jnp.inf
     finite = jnp.where(forbidden, 0, energy.rounded)
     shifted = (finite - origin.rounded) + (energy.lost - origin.lost)

@@ -53,8 +53,8 @@ def as_energy(value: Any, scales: Scales) -> Energy:
 
 def stages(scales: Scales, betas: jax.Array, tilts: jax.Array) -> list[tuple[Step, Any, Any]]:
     if scales.is_decimation:
-        blocks = np.diff([0, *scales.sizes[::-1]])
-        return [(Leading(scales.sizes[0], 0), jnp.repeat(betas[::-1], blocks), None)]
+        by_coordinate = jnp.repeat(betas[::-1], np.array(_block_sizes(scales)))
+        return [(Leading(scales.sizes[0], 0), by_coordinate, None)]
     return list(zip([*scales.steps, Leading(scales.sizes[-1], 0)], betas, tilts, strict=True))
 
 
@@ -150,8 +150,11 @@ def as_gaussian(
 
 def affine(energy: Energy, multiplier: jax.Array, origin: Split) -> Energy:
     """`multiplier * (energy - origin)`."""
-    constant = (energy.constant - origin.rounded) - origin.lost
-    return _energies.scaled(energy._replace(constant=constant), multiplier)
+    wide = _reals.cast(energy, multiplier.dtype)
+    constant = (wide.constant - origin.rounded) - origin.lost
+    matrix, *rest = _energies.scaled(wide._replace(constant=constant), multiplier)
+    # The matrix keeps its dtype, by which its accuracy is judged.
+    return type(energy)(matrix.astype(_reals.dtype_of(energy[0])), *rest)
 
 
 mean_energy = _measures.mean_energy_of
@@ -182,9 +185,13 @@ def _marginals(require: Require, p: Gaussian, name: str, scales: Scales) -> list
     return marginals
 
 
+def _block_sizes(scales: Scales) -> tuple[int, ...]:
+    return tuple(np.diff([0, *scales.sizes[::-1]]).tolist())
+
+
 def _same_size(size: int, name: str, scales: Scales) -> None:
     if size != scales.sizes[0]:
-        blocks = tuple(np.diff([0, *scales.sizes[::-1]]).tolist())
+        blocks = _block_sizes(scales)
         told = f"the block sizes {blocks} add up to" if scales.is_decimation else "the scales take"
         raise ValueError(f"{name} has {size} coordinates, but {told} {scales.sizes[0]}.")
 

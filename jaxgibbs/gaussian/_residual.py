@@ -22,6 +22,7 @@ from jaxgibbs.gaussian._energies import Energy, Quadratic
 _NEGLIGIBLE_MEAN = 1e-3
 # An error this large in the covariance means that even a variance's sign is in doubt.
 _SINGULAR = 0.25
+_MEAN, _DRAWS, _WORST = range(3)
 
 
 class Errors(NamedTuple):
@@ -84,12 +85,10 @@ def errors(solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: b
     rounding = float(jnp.finfo(given_dtype).eps) / 4  # the typical error, not the largest
     energy = _energies.prepared(Require(), energy, dtype)
     kind = jnp.repeat(jnp.arange(3), PROBES)[:, None]
-    is_mean, units = (
-        (kind == 0).astype(dtype),
-        jnp.where(kind == 2, jnp.sqrt(betas / betas.max()), 1),
-    )
+    is_mean = (kind == _MEAN).astype(dtype)
+    units = jnp.where(kind == _WORST, jnp.sqrt(betas / betas.max()), 1)
 
-    def residuals(noise: jax.Array, _: Any) -> tuple[jax.Array, jax.Array]:
+    def respond(noise: jax.Array, _: Any) -> tuple[jax.Array, jax.Array]:
         nested = _roots.solve(root, units * noise)
         shifts = solved.unwhiten(nested, white)
         points = shifts + is_mean * white.mean[None, :]
@@ -97,20 +96,20 @@ def errors(solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: b
         gradients = solved.whiten_gradients(gradients, white)
         if has_prior:
             gradients += nested / betas
-        wrong = (
-            betas / units * _roots.solve(root, gradients, transpose=True) - (1 - is_mean) * noise
-        )
-        return wrong, jnp.vstack([points[:PROBES], shifts[: 2 * PROBES], wrong[2 * PROBES :]])
+        implied = betas / units * _roots.solve(root, gradients, transpose=True)
+        residuals = implied - (1 - is_mean) * noise
+        return residuals, jnp.where(kind == _WORST, residuals, shifts).reshape(3, PROBES, -1)
 
     # The second round turns residuals into errors, and starts in the directions that were worst.
     probes = _accuracy.probes(len(root), dtype)
     start = jnp.vstack([jnp.tile(solved.offset, (PROBES, 1)), probes, probes])
-    _, rounds = jax.lax.scan(residuals, start, length=2)
-    norms = jax.vmap(norm)(rounds.reshape(8, PROBES, -1))
-    mean, _, draws, first, _, mean_error, draws_error, second = norms
-    worst_direction = jnp.maximum(first / norm(probes), ratio(second, first))
-    mean += _NEGLIGIBLE_MEAN * (draws + norm(white.mean))
-    covariance_error = jnp.maximum(worst_direction, 2 * draws_error / draws)
-    variances = (rounds[0, 2 * PROBES : 3 * PROBES] ** 2).mean(axis=0)
-    energy_error = _energies.value_error(energy, rounds[0, 0], variances, given_dtype)
-    return Errors(ratio(mean_error, mean), covariance_error, energy_error)
+    _, (first, second) = jax.lax.scan(respond, start, length=2)
+    means, draws = first[_MEAN] + white.mean[None, :], first[_DRAWS]
+    mean_error = ratio(norm(second[_MEAN]), norm(means) + _NEGLIGIBLE_MEAN * norm(draws))
+    whole = 2 * norm(second[_DRAWS]) / norm(draws)
+    worst = norm(first[_WORST])
+    covariance_error = jnp.array([whole, worst / norm(probes), ratio(norm(second[_WORST]), worst)])
+    # The free energy starts from the energy at the prior's mean, and has its rounding too.
+    reach = (draws**2).mean(axis=0) + white.mean**2
+    energy_error = _energies.value_error(energy, means[0], reach, given_dtype)
+    return Errors(mean_error, covariance_error.max(), energy_error)

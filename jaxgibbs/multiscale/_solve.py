@@ -121,7 +121,7 @@ def _constrained(
     family, dtype = family_of(scales), _reals.dtype_of((energy, prior))
     schedule = _schedule.as_schedule(require, temperatures, dtype)
     require(jnp.isfinite(target.rounded), "mean_energy must be finite, not {}.", target.rounded)
-    energy, target = _reals.cast((energy, target), dtype)
+    target = _reals.cast(target, dtype)
 
     def solve(require: Require, multiplier: jax.Array) -> tuple[Any, jax.Array]:
         scaled = family.affine(energy, multiplier, target)
@@ -133,8 +133,8 @@ def _constrained(
 
     multiplier, found, miss = _search.falling_root(surplus, dtype)
     unmet = (
-        f"No multiple of the energy gives the mean energy {{}}, as far as {dtype} can tell: "
-        "the closest misses it by {}."
+        "No multiple of the energy gives the mean energy {}, as far as "
+        f"{_reals.dtype_of(energy[0])} can tell: the closest misses it by {{}}."
     )
     if isinstance(energy, gaussian.LeastSquares):
         unmet += " For a negative multiple, give the energy as a Quadratic."

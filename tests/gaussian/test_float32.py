@@ -83,6 +83,9 @@ def test_widening_a_float32_hessian_does_not_hide_its_rounding():
         assert_allclose(found.covariance, np.linalg.inv(hessian + np.eye(2)), rtol=1e-6)
         with pytest.raises(ValueError, match="float32"):
             gaussian.gibbs(gaussian.Quadratic(hessian.astype(np.float32)), prior)
+        problem = gaussian.Quadratic(hessian.astype(np.float32)), prior, [1.0]
+        with pytest.raises(ValueError, match="float32"):
+            multiscale.min_relative_entropy(*problem, gaussian.decimation((2,)), mean_energy=1.0)
 
 
 def test_a_free_energy_lost_to_rounding_is_refused():
@@ -94,6 +97,21 @@ def test_a_free_energy_lost_to_rounding_is_refused():
     found = multiscale.min_relative_entropy(gaussian.LeastSquares(jacobian), *problem)
     expected = (np.log1p(0.7e4**2) + 1.1e4**2 / (1 + 0.7e4**2)) / 2
     assert_allclose(found.free_energy, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("temperature", [1e-3, 3e-6, 1e-6, 3e-7])
+def test_a_distant_prior_mean_gives_an_accurate_answer_or_none(temperature):
+    centre, curvature = np.array([1234.5, -987.6]), np.array([1.3, 0.7])
+    problem = gaussian.Quadratic(np.diag(curvature)), gaussian.from_covariance(centre, 1.0)
+    schedule, share = (
+        multiscale.schedule(temperature, 0.0, 2),
+        temperature / (curvature + temperature),
+    )
+    with contextlib.suppress(ValueError) if temperature < 1e-3 else contextlib.nullcontext():
+        found = multiscale.min_relative_entropy(*problem, schedule, gaussian.decimation((1, 1)))
+        expected = (share * curvature * centre**2 - temperature * np.log(share)).sum() / 2
+        assert_allclose(found.free_energy, expected, rtol=0.01)
+        assert relative_error(found.distribution.mean, share * centre) < 0.01
 
 
 def test_units_of_very_different_size_are_no_reason_to_refuse():
