@@ -12,6 +12,10 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
+def holds_traced(tree: Any) -> bool:
+    return any(map(is_traced, jax.tree.leaves(tree)))
+
+
 def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 

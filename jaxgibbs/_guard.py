@@ -52,7 +52,7 @@ def guarded(core: Callable[Concatenate[Require, Arguments], Result]) -> Callable
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         result, requirements = compiled(*args, **kwargs)
         for each in requirements:
-            if not any(map(_checks.is_traced, jax.tree.leaves(each))) and not each.met:
+            if not _checks.holds_traced(each) and not each.met:
                 raise ValueError(each.message.format(*map(_show, each.found)))
         return result
 

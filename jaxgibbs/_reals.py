@@ -21,7 +21,7 @@ class Split(NamedTuple):
 
 def array(value: Any, name: str) -> Any:
     """Any array-like of real numbers, which may hold traced ones."""
-    if any(map(_checks.is_traced, jax.tree.leaves(value))) and isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and _checks.holds_traced(value):
         value = jnp.asarray(value)
     converted = _checks.as_array(value)
     if not _checks.is_real(converted):

@@ -89,7 +89,7 @@ def whole(size: int) -> LeadingAxes:
 
 
 def cells(cell_of_state: Any, name: str) -> Cells:
-    if any(map(_checks.is_traced, jax.tree.leaves(cell_of_state))):
+    if _checks.holds_traced(cell_of_state):
         raise TypeError(
             f"{name} is traced, but its values set the number of cells. "
             "Call discrete.coarsening outside jit, and pass in its result."

@@ -82,9 +82,8 @@ def cholesky_and_solve(symmetric: jax.Array, vectors: jax.Array) -> tuple[jax.Ar
 
 def orthogonalize(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Orthonormal columns Q and a root R with `rows = Q R`, without forming `rows' rows`."""
-    basis, upper = _lapack.qr(rows[:, ::-1], False)
-    signs = jnp.where(jnp.diagonal(upper) < 0, -1, 1).astype(rows.dtype)
-    return (basis * signs[None, :])[:, ::-1], jnp.flip(upper * signs[:, None])
+    lower, axes = align(rows[:, ::-1].T, complete=False)
+    return axes.T[:, ::-1], jnp.flip(lower.T)
 
 
 def align(rows: jax.Array, *, complete: bool) -> tuple[jax.Array, jax.Array]:
