@@ -30,6 +30,10 @@ def as_array(value: Any) -> Any:
         raise ValueError(
             "An array has masked values, which would count as data. Drop or fill them."
         )
+    if hasattr(value, "requires_grad") and hasattr(value, "numpy"):
+        # NumPy takes no PyTorch tensor that has a gradient, lies on a GPU or is bfloat16.
+        narrow_float = value.is_floating_point() and value.itemsize < 4
+        return (value.float() if narrow_float else value).numpy(force=True)
     return value if isinstance(value, jax.Array) else np.asarray(value)
 
 

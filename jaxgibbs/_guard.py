@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -37,7 +38,10 @@ class Require:
 
 
 def guarded(core: Callable[Concatenate[Require, Arguments], Result]) -> Callable[Arguments, Result]:
-    """Compiles `core(require, ...)` at full matmul precision, and enforces what it requires."""
+    """Compiles `core(require, ...)` at full matmul precision, and enforces what it requires.
+
+    Its keyword-only arguments are static.
+    """
 
     def spoiled_unless_met(*args: Any, **kwargs: Any) -> tuple[Result, list[_Requirement]]:
         require = Require()
@@ -47,7 +51,7 @@ def guarded(core: Callable[Concatenate[Require, Arguments], Result]) -> Callable
         return jax.tree.map(functools.partial(_spoil_unless, met), result), require.requirements
 
     spoiled_unless_met.__name__ = core.__name__
-    compiled = jax.jit(spoiled_unless_met)
+    compiled = jax.jit(spoiled_unless_met, static_argnames=inspect.getfullargspec(core).kwonlyargs)
 
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         result, requirements = compiled(*args, **kwargs)
@@ -60,6 +64,8 @@ def guarded(core: Callable[Concatenate[Require, Arguments], Result]) -> Callable
 
 
 def _spoil_unless(met: jax.Array, value: jax.Array) -> jax.Array:
+    if value.dtype == bool:
+        return met & value
     if not jnp.issubdtype(value.dtype, jnp.floating):
         return jnp.where(met, value, -1)
     # A product, unlike a selection, spoils gradients too.

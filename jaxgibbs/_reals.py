@@ -38,6 +38,15 @@ def scalar(value: Any, name: str) -> Any:
     return converted
 
 
+def positive(value: Any, name: str) -> Any:
+    """A scalar that is checked now if it is concrete, even when the other arguments are traced."""
+    converted = scalar(value, name)
+    limits = np.finfo(jnp.result_type(float))
+    if not _checks.is_traced(converted) and not limits.tiny <= float(converted) <= limits.max:
+        raise ValueError(f"{name} must be positive and finite in {limits.dtype}, but is {value}.")
+    return converted if _checks.is_traced(converted) else float(converted)
+
+
 def is_wide(array: Any) -> bool:
     """Whether JAX would round this array on the way in."""
     return array.dtype != jax.dtypes.canonicalize_dtype(array.dtype)

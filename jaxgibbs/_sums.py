@@ -38,6 +38,12 @@ def nonnegative_sum(terms: jax.Array) -> Total:
     return Total(coarse.sum(axis=-1), (terms - coarse).sum(axis=-1))
 
 
+def mean(terms: jax.Array) -> jax.Array:
+    """The mean of all terms. A second pass adds what near-equal terms lost to rounding."""
+    rough = jax.lax.stop_gradient(terms.mean())
+    return rough + (terms - rough).mean()
+
+
 def _two_sum(a: jax.Array, b: jax.Array) -> Total:
     """Knuth's error-free addition."""
     rounded = a + b

@@ -1,12 +1,15 @@
-"""What all estimators share: their result, and how they read their arguments."""
+"""What all estimators return, and the formula that those who count neighbours share."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _labels
+from jaxgibbs import _elementary, _sums
+
+_ROUNDING_BITS = 1e-5
 
 
 class Information(NamedTuple):
@@ -26,22 +29,23 @@ class Information(NamedTuple):
 Estimator = Callable[..., Information]
 
 
-def activation_matrix(activations: Any) -> jax.Array:
-    """Activations as an (examples, units) matrix of at least single precision."""
-    array = _checks.real_rows(activations, "activations")
-    narrow_float = jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize <= 4
-    return jnp.asarray(array, jnp.float32 if narrow_float else float).reshape(len(array), -1)
+def from_nats(i_y: jax.Array, i_xbar: jax.Array) -> Information:
+    """A value below zero by rounding alone becomes 0. One that is truly negative stays."""
+    i_y, i_xbar = (
+        jnp.where(bits > -_ROUNDING_BITS, _elementary.nonnegative(bits), bits)
+        for bits in (i_y / math.log(2), i_xbar / math.log(2))
+    )
+    return Information(i_x=i_y + i_xbar, i_y=i_y, i_xbar=i_xbar)
 
 
-def labels_and_classes(labels: Any, num_classes: int | None) -> tuple[Any, int]:
-    """Class indices, and how many classes there are."""
-    if num_classes is not None:
-        num_classes = _checks.whole_number(num_classes, "num_classes")
-        return _labels.class_indices(labels, num_classes), num_classes
-    if _checks.is_traced(labels):
-        raise TypeError(
-            "num_classes is needed when the labels are traced, as under jit or vmap. "
-            "Pass it as a static Python integer."
-        )
-    classes, indices = _labels.renumber(labels)
-    return indices, len(classes)
+def from_neighbors(of_any: jax.Array, of_own: jax.Array, class_size: jax.Array) -> Information:
+    """The information in a layer that cannot tell an example from its neighbours.
+
+    Args:
+        of_any: (..., examples), how many neighbours each example has, itself included.
+        of_own: the same, within the example's own class.
+        class_size: (examples,), the size of each example's class.
+    """
+    class_size = jnp.broadcast_to(class_size.astype(of_own.dtype), of_own.shape)
+    log_share, log_own_share = jnp.log(of_any / of_any.shape[-1]), jnp.log(of_own / class_size)
+    return from_nats(_sums.mean(log_own_share - log_share), _sums.mean(-log_own_share))

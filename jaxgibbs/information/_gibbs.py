@@ -10,7 +10,9 @@ import numpy as np
 
 from jaxgibbs import _checks, _labels
 from jaxgibbs._sums import Total, add_totals, nonnegative_sum, sum_over_chunks
-from jaxgibbs.information._estimator import Information, activation_matrix, labels_and_classes
+from jaxgibbs.information._arguments import activation_matrix, checked
+from jaxgibbs.information._ceilings import at_most
+from jaxgibbs.information._estimator import Information
 
 
 class Entropies(NamedTuple):
@@ -87,6 +89,7 @@ def gibbs_log_probs(activations: Any) -> jax.Array:
     return log_probs
 
 
+@at_most(lambda units, options: math.log2(units))
 def gibbs(activations: Any, labels: Any, *, num_classes: int | None = None) -> Information:
     """The information in a layer's Gibbs measure `P = softmax(activations)`, in bits.
 
@@ -159,9 +162,7 @@ def gibbs_state(
 def _checked_state(
     activations: Any, labels: Any, num_classes: int | None, where: Any = None
 ) -> GibbsState:
-    matrix = activation_matrix(activations)
-    indices, num_classes = labels_and_classes(labels, num_classes)
-    _checks.same_length(matrix, indices, "activations")
+    matrix, indices, num_classes = checked(activations, labels, num_classes)
     if where is not None:
         matrix = jnp.where(where[:, None], matrix, 0)
     state = _state(matrix, indices, where, num_classes)

@@ -1,4 +1,4 @@
-"""Triangular solves, Cholesky and QR that are safe under `vmap` on a CPU.
+"""Triangular solves, Cholesky, QR and eigenvalues that are safe under `vmap` on a CPU.
 
 There, jaxlib's batched LAPACK kernels hand work to the thread pool that they run on, and wait for
 it. With as many of them in flight as there are cores, the program hangs for good. These run a batch
@@ -65,6 +65,18 @@ def _qr_jvp(complete: bool, primals: tuple[jax.Array], tangents: tuple[jax.Array
             # The other columns turn only as far as they must to stay orthogonal.
             turn = jnp.hstack([turn, -spanning @ (relative.T @ rest)])
         return (basis, upper), (turn, stretch @ upper)
+
+
+@jax.custom_jvp
+def eigenvalues(symmetric: jax.Array) -> jax.Array:
+    """In rising order."""
+    return _one_at_a_time(lambda a: jnp.linalg.eigvalsh(a))(symmetric)
+
+
+@eigenvalues.defjvp
+def _eigenvalues_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Any, Any]:
+    values, vectors = _one_at_a_time(lambda a: jnp.linalg.eigh(a))(*primals)
+    return values, (vectors * jnp.matmul(*tangents, vectors, precision="highest")).sum(axis=0)
 
 
 def _solver(lower: bool, transpose: bool) -> Callable[[jax.Array, jax.Array], jax.Array]:

@@ -1,0 +1,55 @@
+"""Bins of equal count (Chelombiev et al. 2019)."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs import _checks
+from jaxgibbs._guard import Require, guarded
+from jaxgibbs.information import _arguments
+from jaxgibbs.information._ceilings import at_most
+from jaxgibbs.information._equal_rows import information_in_codes, ordered_integers
+from jaxgibbs.information._estimator import Information
+
+_MOST_BINS = 2**15  # its square must fit in an int32
+
+
+@at_most(lambda units, options: units * math.log2(options["bins"]))
+def adaptive_binned(
+    activations: Any, labels: Any, *, num_classes: int | None = None, bins: int = 30
+) -> Information:
+    """As `binned`, with edges at the quantiles of the layer's distinct values, in bits.
+
+    The values of all units are pooled, and one that repeats, such as a ReLU's zero, counts once.
+    No increasing map of the activations changes the result.
+
+    Args:
+        activations: (examples, ...), finite.
+        labels: as in `gibbs`.
+        num_classes: needed only when the labels are traced.
+        bins: how many. Each holds the same number of distinct values, give or take one.
+
+    >>> [round(float(bits), 3) for bits in adaptive_binned([1, 2, 3, 1000], [0, 0, 1, 1], bins=2)]
+    [1.0, 1.0, 0.0]
+    """
+    matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
+    if _checks.whole_number(bins, "bins") > _MOST_BINS:
+        raise ValueError(f"bins must be at most {_MOST_BINS:,}, but is {bins:,}.")
+    return _adaptive_binned(matrix, indices, bins=int(bins), num_classes=num_classes)
+
+
+@guarded
+def _adaptive_binned(
+    require: Require, matrix: jax.Array, indices: jax.Array, *, bins: int, num_classes: int
+) -> Information:
+    _arguments.require_finite(require, matrix)
+    keys = ordered_integers(matrix)  # XLA sorts integers several times faster
+    ordered = jnp.sort(keys.ravel(), stable=False)
+    ranks = jnp.cumsum(ordered != jnp.append(ordered[:1], ordered[:-1]), dtype=jnp.int32)
+    # The first rank at or past each quantile: ceil(k * last_rank / bins), kept from overflowing.
+    k, (whole, rest) = jnp.arange(bins, dtype=jnp.int32), jnp.divmod(ranks[-1], bins)
+    edges = ordered[jnp.searchsorted(ranks, k * whole - (-k * rest) // bins)]
+    codes = jnp.searchsorted(edges, keys, side="right", method="scan_unrolled")
+    return information_in_codes(require, codes, indices, num_classes, matrix.dtype)

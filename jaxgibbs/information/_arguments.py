@@ -1,0 +1,73 @@
+"""How estimators and diagnostics read activations and labels."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgibbs import _checks, _labels, _reals
+from jaxgibbs._guard import Require
+
+
+def checked(activations: Any, labels: Any, num_classes: int | None) -> tuple[jax.Array, Any, int]:
+    """The activation matrix, each row's class index, and how many classes there are."""
+    matrix = activation_matrix(activations)
+    indices, num_classes = labels_and_classes(labels, num_classes)
+    _checks.same_length(matrix, indices, "activations")
+    return matrix, indices, num_classes
+
+
+def activation_matrix(activations: Any) -> jax.Array:
+    """An (examples, units) matrix of at least single precision, less any `crowding_offset`."""
+    array = _checks.real_rows(activations, "activations")
+    if offset := crowding_offset(array):
+        array = array - offset
+    narrow_float = jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize <= 4
+    return jnp.asarray(array, jnp.float32 if narrow_float else float).reshape(len(array), -1)
+
+
+def crowding_offset(array: Any) -> float:
+    """An offset of all values that would cost their differences digits on the way to float32."""
+    if not _reals.is_wide(array):
+        return 0
+    low, high = float(array.min()), float(array.max())
+    return low if np.isfinite(low) and abs(low) > 16 * (high - low) else 0
+
+
+def labels_and_classes(labels: Any, num_classes: int | None) -> tuple[Any, int]:
+    """Class indices, and how many classes there are."""
+    if num_classes is not None:
+        num_classes = _checks.whole_number(num_classes, "num_classes")
+        return _labels.class_indices(labels, num_classes), num_classes
+    if _checks.is_traced(labels):
+        raise TypeError(
+            "num_classes is needed when the labels are traced, as under jit or vmap. "
+            "Pass it as a static Python integer."
+        )
+    classes, indices = _labels.renumber(labels)
+    return indices, len(classes)
+
+
+def require_finite(require: Require, matrix: jax.Array) -> None:
+    finite = jnp.isfinite(matrix).all(axis=1)
+    example = finite.argmin()
+    require(
+        finite,
+        "activations of example {} hold NaN or an infinity. "
+        "Check the inputs, and whether training has diverged.",
+        example,
+    )
+
+
+def class_sizes(require: Require, indices: jax.Array, num_classes: int) -> jax.Array:
+    require(indices != _labels.INVALID, "A label lies outside range(num_classes).")
+    return jnp.bincount(indices, length=num_classes)
+
+
+def positive(require: Require, value: Any, name: str, dtype: Any) -> jax.Array:
+    value = _reals.cast(value, dtype)
+    require(
+        (value > 0) & (value < jnp.inf), f"{name} must be positive and finite, but is {{}}.", value
+    )
+    return value

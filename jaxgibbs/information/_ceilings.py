@@ -1,0 +1,100 @@
+"""The values that an estimate cannot pass, whatever the network has learned."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs import _checks, _sums
+from jaxgibbs._guard import Require, guarded
+from jaxgibbs.information import _arguments
+from jaxgibbs.information._estimator import Estimator
+
+Function = TypeVar("Function", bound=Estimator)
+Limit = Callable[[int, Mapping[str, Any]], float]
+
+
+class Ceilings(NamedTuple):
+    """Upper limits on an estimate, in bits.
+
+    Attributes:
+        log_examples: log2 of the number of examples.
+        log_units: log2 of the number of units.
+        h_y: H(Y), the entropy of the labels.
+        i_x_ceiling: the lowest limit that applies to this estimator's I(X;F).
+        i_y_ceiling: the same for I(Y;F), which is the lower of that and H(Y).
+    """
+
+    log_examples: jax.Array
+    log_units: jax.Array
+    h_y: jax.Array
+    i_x_ceiling: jax.Array
+    i_y_ceiling: jax.Array
+
+
+def at_most(limit: Limit) -> Callable[[Function], Function]:
+    """Gives an estimator a limit of its own, in bits, from the units and its keyword options."""
+
+    def attach(estimator: Any) -> Any:
+        estimator.own_limit = limit
+        return estimator
+
+    return attach
+
+
+def ceilings(
+    activations: Any,
+    labels: Any,
+    *,
+    estimator: Estimator | None = None,
+    num_classes: int | None = None,
+) -> Ceilings:
+    """The limits on what `estimator(activations, labels)` can return, in bits.
+
+    An estimate at its ceiling is set by the number of examples, of units or of classes, and is at
+    best a lower bound. No estimate passes log2(examples). Gibbs also stops at log2(units), bins at
+    `units * log2(bins)`, and matrix Rényi at log2(block_size).
+
+    Args:
+        activations: (examples, ...). Only their shape is read, so a `jax.ShapeDtypeStruct` serves.
+        labels: as in `gibbs`.
+        estimator: one of this module's, or a `functools.partial` of one. Any other is taken to be
+            limited by the examples alone.
+        num_classes: needed only when the labels are traced.
+
+    >>> from jaxgibbs.information import gibbs
+    >>> [float(bits) for bits in ceilings(jnp.ones((8, 4)), [0, 1] * 4, estimator=gibbs)]
+    [3.0, 2.0, 1.0, 2.0, 1.0]
+    """
+    if not isinstance(activations, jax.ShapeDtypeStruct):
+        activations = _checks.real_rows(activations, "activations")
+    indices, num_classes = _arguments.labels_and_classes(labels, num_classes)
+    _checks.same_length(activations, indices, "activations")
+    units = math.prod(activations.shape[1:])
+    own_limit = _own_limit(estimator, units) if estimator else math.inf
+    return _ceilings(indices, math.log2(units), own_limit, num_classes=num_classes)
+
+
+def _own_limit(estimator: Estimator, units: int) -> float:
+    function: Any = estimator
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not hasattr(function, "own_limit"):
+        return math.inf
+    parameters = inspect.signature(estimator).parameters
+    return function.own_limit(units, {name: each.default for name, each in parameters.items()})
+
+
+@guarded
+def _ceilings(
+    require: Require, indices: jax.Array, log_units: Any, own_limit: Any, *, num_classes: int
+) -> Ceilings:
+    shares = _arguments.class_sizes(require, indices, num_classes).astype(float) / len(indices)
+    h_y = _sums.nonnegative_sum(shares * jnp.log2(1 / jnp.where(shares > 0, shares, 1))).value
+    log_examples = jnp.full_like(h_y, math.log2(len(indices)))
+    i_x = jnp.minimum(log_examples, own_limit)
+    return Ceilings(log_examples, jnp.full_like(h_y, log_units), h_y, i_x, jnp.minimum(i_x, h_y))

@@ -1,0 +1,172 @@
+"""Entropies of kernel matrices (Yu et al. 2019)."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgibbs import _checks, _lapack, _memory, _reals, _sums, discrete
+from jaxgibbs._guard import Require, guarded
+from jaxgibbs.information import _arguments, _distances
+from jaxgibbs.information._ceilings import at_most
+from jaxgibbs.information._equal_rows import ordered_integers
+from jaxgibbs.information._estimator import Information, from_nats
+
+_MATRICES_HELD = 12
+_MOST_DOUBT_BITS = 0.01
+
+
+@at_most(lambda units, options: math.log2(options["block_size"]))
+def matrix_renyi(
+    activations: Any,
+    labels: Any,
+    *,
+    num_classes: int | None = None,
+    order: Any = 1.0,
+    width: Any = None,
+    block_size: int = 256,
+) -> Information:
+    """Information from the eigenvalues of kernel matrices, in bits.
+
+    `S(K)` is the Rényi entropy of the eigenvalues of `K / trace(K)`. With the layer's kernel
+    `A = exp(-distance^2 / width^2)`, and B equal to 1 where two labels agree and 0 elsewhere,
+
+        I(X;F) = S(A)        I(Y;F) = S(A) + S(B) - S(A * B)
+
+    The cost is cubic, so these are averaged over blocks of examples. Blocks are dealt from one
+    fixed shuffle, with each class spread evenly over them, so the data may be sorted.
+
+    Args:
+        activations: (examples, ...), finite.
+        labels: as in `gibbs`.
+        num_classes: needed only when the labels are traced.
+        order: of the entropy; 1 is Shannon's. At other orders I(Y;F) need not lie in [0, H(Y)].
+        width: of the kernel; by default the median distance within each block.
+        block_size: the most examples in a block. I(X;F) cannot pass its logarithm.
+
+    Raises:
+        ValueError: if rounding leaves over 0.01 bits in doubt, as it can at orders below 1.
+
+    >>> [round(float(bits), 3) for bits in matrix_renyi([0, 0, 5, 10], [0, 0, 1, 1], width=1)]
+    [1.5, 1.0, 0.5]
+    """
+    matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
+    order = _reals.positive(order, "order")
+    width = None if width is None else _reals.positive(width, "width")
+    blocks = -(-len(matrix) // _checks.whole_number(block_size, "block_size", minimum=2))
+    size = -(-len(matrix) // blocks)
+    _memory.require(
+        _MATRICES_HELD * size**2 * matrix.dtype.itemsize,
+        f"matrix_renyi on blocks of {size:,} examples",
+        "Lower block_size.",
+        jax.local_devices()[0],
+    )
+    return _matrix_renyi(matrix, indices, order, width, blocks=blocks, num_classes=num_classes)
+
+
+@guarded
+def _matrix_renyi(
+    require: Require,
+    matrix: jax.Array,
+    indices: jax.Array,
+    order: Any,
+    width: Any,
+    *,
+    blocks: int,
+    num_classes: int,
+) -> Information:
+    _arguments.require_finite(require, matrix)
+    _arguments.class_sizes(require, indices, num_classes)
+    order = _arguments.positive(require, order, "order", matrix.dtype)
+    if width is not None:
+        width = _arguments.positive(require, width, "width", matrix.dtype)
+
+    @jax.checkpoint
+    def entropies(members: jax.Array) -> jax.Array:
+        """S(A), S(A * B) and S(B), each without and with what rounding could hide."""
+        real, classes = members >= 0, indices[members]
+        both_real = real[:, None] & real[None]
+        same_class = both_real & (classes[:, None] == classes[None])
+        kernel = _kernel(matrix[members], both_real, width)
+        spectra = jax.lax.map(
+            functools.partial(_spectrum, kernel), jnp.stack([both_real, same_class])
+        )
+        # No true eigenvalue is negative, so one that is shows how far rounding reaches.
+        noise = jnp.maximum(float(jnp.finfo(matrix.dtype).eps) * spectra[:, -1:], -spectra[:, :1])
+        least, most = jnp.where(spectra > noise, spectra, 0), abs(spectra)
+        sizes = _sizes_at_first_member(same_class, matrix.dtype)
+        return jax.vmap(_entropy, (0, None))(jnp.vstack([least, sizes, most]), order)
+
+    by_block = jax.lax.map(entropies, _deal(indices, blocks, num_classes))
+    layer, joint, label, layer_most, joint_most = jax.vmap(_sums.mean, 1)(by_block)
+    doubt = jnp.maximum(layer_most - layer, joint_most - joint) / math.log(2)
+    require(
+        doubt <= _MOST_DOUBT_BITS,
+        "At order {}, eigenvalues lost in rounding could add {} bits. "
+        "Raise the order, or use float64 activations under jax_enable_x64.",
+        order,
+        doubt,
+    )
+    return from_nats(layer + label - joint, joint - label)
+
+
+def _deal(indices: jax.Array, blocks: int, num_classes: int) -> jax.Array:
+    """The examples of each block, with -1 for the gap in a block that has one fewer."""
+    examples = len(indices)
+    shuffle = jnp.asarray(np.random.RandomState(0).permutation(examples))
+    # Classes take turns in the order in which they first appear, so their numbers are irrelevant.
+    first = jnp.full(num_classes, examples).at[indices].min(jnp.arange(examples))
+    by_class = shuffle[jnp.argsort(first[indices[shuffle]])]
+    return jnp.pad(by_class, (0, -examples % blocks), constant_values=-1).reshape(-1, blocks).T
+
+
+def _kernel(rows: jax.Array, both_real: jax.Array, width: jax.Array | None) -> jax.Array:
+    squares = _distances.direct(rows, rows)
+    scale = width**2 if width is not None else _median_distance(squares, both_real) ** 2
+    # Where most rows are equal the median is 0, and the limit is 1 for equal rows alone.
+    smooth = jnp.exp(-squares / jnp.where(scale > 0, scale, 1))
+    return jnp.where(scale > 0, smooth, (squares == 0).astype(rows.dtype))
+
+
+def _spectrum(kernel: jax.Array, together: jax.Array) -> jax.Array:
+    """The eigenvalues of the kernel, once it is zeroed between examples that are not `together`.
+
+    A part that all entries share would drown the small ones in its rounding. One reflection for
+    each group moves that part to the diagonal, where it can be written down exactly.
+    """
+    shared, sizes = (
+        jax.lax.stop_gradient(kernel.min()),
+        _sizes_at_first_member(together, kernel.dtype),
+    )
+    root = jnp.maximum(together.sum(axis=1), 1).astype(kernel.dtype) ** -0.5
+    normal = jnp.where(sizes > 0, root + 1, root) / jnp.sqrt(1 + root)
+    mirror = jnp.eye(len(root), dtype=root.dtype) - jnp.where(
+        together, jnp.outer(normal, normal), 0
+    )
+    rest = mirror @ jnp.where(together, kernel - shared, 0) @ mirror
+    return _lapack.eigenvalues(jnp.diag(shared * sizes) + rest)
+
+
+def _sizes_at_first_member(together: jax.Array, dtype: Any) -> jax.Array:
+    """The eigenvalues of a 0/1 matrix that says which examples share a group."""
+    first = together.argmax(axis=1) == jnp.arange(len(together))
+    return jnp.where(first, together.sum(axis=1), 0).astype(dtype)
+
+
+def _median_distance(squares: jax.Array, both_real: jax.Array) -> jax.Array:
+    if len(squares) == 1:
+        return squares[0, 0]
+    pairs = jnp.where(both_real, squares, jnp.inf)[np.triu_indices(len(squares), 1)]
+    count = (both_real.sum() - both_real.diagonal().sum()) // 2
+    keys = ordered_integers(pairs)  # XLA sorts integers several times faster
+    middle = jnp.sort(keys, stable=False)[jnp.stack([jnp.maximum(count - 1, 0) // 2, count // 2])]
+    chosen = pairs[(keys[None] == middle[:, None]).argmax(axis=1)]
+    return jnp.where(chosen > 0, jnp.sqrt(jnp.where(chosen > 0, chosen, 1)), 0).mean()
+
+
+def _entropy(weights: jax.Array, order: jax.Array) -> jax.Array:
+    logs = jnp.where(weights > 0, jnp.log(jnp.where(weights > 0, weights, 1)), -jnp.inf)
+    return discrete.renyi_entropy(logs, order)

@@ -1,0 +1,56 @@
+"""The mixture of Gaussians around a layer's rows, which KDE and the noisy channel evaluate."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs.information import _distances
+from jaxgibbs.information._pairs import sum_over_pairs
+
+# The error allowed in a term's exponent, in units of the dtype's rounding: 3e-5 in float32.
+_ROUNDINGS = 256
+# No draw of noise goes further than this many standard deviations in a given direction.
+_LONGEST_DRAW = 7
+
+
+def neighbors(
+    matrix: jax.Array, indices: jax.Array, variance: jax.Array, noise: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """Each example's sum of kernel values over all examples, and over those of its class.
+
+    The kernel of example j is read at `t_i + z_i`, relative to example i's own kernel there.
+    Row `z_i` of `noise` has the kernel's variance, or is zero if that is None.
+    """
+    eps = float(jnp.finfo(matrix.dtype).eps)
+    rows, method = _distances.split(matrix, 2 * variance * _ROUNDINGS * eps)
+    # Beyond this distance, all terms together are lost in rounding beside an example's own 1.
+    draw = 0 if noise is None else _LONGEST_DRAW
+    reach = jnp.sqrt(variance) * (draw + math.sqrt(draw**2 + 2 * math.log(len(matrix) / eps)))
+
+    def tile(first: Any, second: Any) -> tuple[jax.Array, Callable[[], jax.Array]]:
+        (a, z), (b, _) = first, second
+        rough = _distances.rough(a, b)
+
+        def kernel() -> jax.Array:
+            squares = jnp.maximum(_distances.refine(method, rough, a, b), 0)
+            if z is not None:
+                squares = _with_noise(squares, z, a, b, variance)
+            return jnp.exp(squares * (-0.5 / variance))
+
+        return ~_distances.all_beyond(reach, rough, a, b), kernel
+
+    of_any, of_own = sum_over_pairs(tile, (rows, noise), indices, symmetric=noise is None)
+    return 1 + of_any, 1 + of_own
+
+
+def _with_noise(
+    squares: jax.Array, z: jax.Array, a: _distances.Rows, b: _distances.Rows, variance: jax.Array
+) -> jax.Array:
+    """`|a + z - b|^2 - |z|^2`, from `|a - b|^2`."""
+    along = (z * (a.coarse + a.rest)).sum(axis=1)[:, None] - z @ (b.coarse + b.rest).T
+    # For rows far longer than the noise, this product's rounding outweighs a short distance.
+    longest = _LONGEST_DRAW * jnp.sqrt(jax.lax.stop_gradient(variance * squares))
+    return squares + 2 * jnp.clip(along, -longest, longest)
