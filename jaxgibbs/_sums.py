@@ -1,5 +1,6 @@
-"""Sums over any number of rows that stay accurate in float32."""
+"""Passes over any number of rows, chunk by chunk, and sums that stay accurate in float32."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -76,3 +77,19 @@ def sum_over_chunks(summarize: Callable[..., Totals], *arrays: Any) -> Totals:
         return add_totals(totals, summarize(*chunk))
 
     return jax.lax.fori_loop(0, full_chunks, add_chunk, totals)
+
+
+def map_over_chunks(function: Callable[[jax.Array], Any], array: jax.Array) -> Any:
+    """`function(array)`, for a function that treats each row alone and returns a pytree of rows."""
+    if len(array) <= CHUNK_ROWS:
+        return function(array)
+
+    def write_chunk(index: jax.Array, outputs: Any) -> Any:
+        # The last chunk overlaps the one before, so that all have one shape.
+        start = jnp.minimum(index * CHUNK_ROWS, len(array) - CHUNK_ROWS)
+        found = function(jax.lax.dynamic_slice_in_dim(array, start, CHUNK_ROWS))
+        write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return jax.tree.map(write, outputs, found)
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, array))
+    return jax.lax.fori_loop(0, -(-len(array) // CHUNK_ROWS), write_chunk, blank)

@@ -71,6 +71,19 @@ def _small_result():
     return support.small_sweep()
 
 
+@pytest.fixture(scope="session")
+def _full_result():
+    import support
+
+    return support.small_sweep(**support.EVERYTHING)
+
+
+@pytest.fixture
+def full_result(_full_result):
+    """With two estimators, the baseline, a diagnostic and a probe."""
+    return _full_result.copy(deep=True)
+
+
 @pytest.fixture
 def result(_small_result):
     return _small_result.copy(deep=True)

@@ -1,5 +1,6 @@
 """Small data, and slow references in float64 that share no code with the package."""
 
+import functools
 import gzip
 import struct
 
@@ -8,7 +9,7 @@ import numpy as np
 import optax
 from scipy import special
 
-from jaxgibbs import flow, networks
+from jaxgibbs import flow, information, networks
 
 KEY = jax.random.key(0)
 # Shared objects let tests reuse each other's compiled programs.
@@ -23,7 +24,24 @@ def blobs(examples, seed=0):
 
 
 TRAIN, TEST = blobs(50), blobs(21, seed=1)
+IMAGES = TRAIN[0].reshape(50, 2, 2, 1)
 SMALL = {"optimizer": ADAM, "epochs": 3, "batch_size": 16, "splits": {"train": TRAIN, "test": TEST}}
+
+
+def second_layer(variables, layers, labels):
+    return information.weight_conditions(layers["hidden_1"], **variables["params"]["Dense_1"])
+
+
+EVERYTHING = {
+    "splits": {"train": TRAIN},
+    "layers": ["logits", "hidden_1"],
+    "estimators": {
+        "gibbs": information.gibbs,
+        "bins": functools.partial(information.binned, width=0.01),
+    },
+    "diagnostics": {"r": information.correlations},
+    "probes": {"second": second_layer},
+}
 
 
 def small_sweep(**changes):

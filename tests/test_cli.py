@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 from typer.testing import CliRunner
 
-from jaxgibbs import datasets, flow
+from jaxgibbs import datasets, flow, information
 from jaxgibbs.cli import app
 from support import KEY, NET, SMALL, TEST, TRAIN, write_idx_folder
 
@@ -129,6 +129,29 @@ def test_an_unwritable_output_is_refused_before_training(sweeps):
     assert not sweeps
 
 
+def test_estimators_take_options_and_a_subset(sweeps):
+    line = "--estimator kde:variance=1e-3:bound=lower --estimator binned:range=-1,1 --no-baseline"
+    assert jaxgibbs(f"flow {line} --measure-examples 40").exit_code == 0
+    (call,) = sweeps
+    kde, bins = call["estimators"].values()
+    assert (kde.func, kde.keywords) == (information.kde, {"variance": 1e-3, "bound": "lower"})
+    assert (bins.keywords, call["baseline"]) == ({"range": (-1, 1)}, False)
+    x, y = call["splits"]["train"]
+    assert (len(call["train"][0]), len(x), set(y)) == (256, 40, {0, 1})
+
+
+def test_the_table_marks_values_at_their_ceilings(monkeypatch, full_result):
+    monkeypatch.setattr(flow, "sweep", lambda *args, **options: full_result)
+    printed = jaxgibbs("flow").stdout
+    gibbs, bins = (line.split() for line in printed.splitlines() if "hidden_1" in line)
+    assert "*" not in "".join(gibbs)
+    # Every row has its own bins, so even shuffled labels are known in full.
+    assert bins[3::2] == [f"{bits:.3f}" for bits in (np.log2(50), 1.5738, 4.0700, 1.5738)]
+    assert [cell.endswith("*") for cell in bins[4::2]] == [True, True, False, True]
+    assert "* Within 1% of its ceiling" in printed
+    assert_refused("plot flow-synthetic.nc --compare --estimator bins", "Leave out --estimator")
+
+
 def test_diverged_seeds_are_named_and_the_result_kept(sweeps, result):
     result.diverged[3], result.loss[3] = True, np.nan
     printed = jaxgibbs("flow -o some").stdout
@@ -150,6 +173,9 @@ def test_diverged_seeds_are_named_and_the_result_kept(sweeps, result):
         ({}, "--widths 96,32", "End the widths with 3"),
         ({}, "--widths 8,0,3", "positive whole numbers"),
         ({}, "--momentum 0.9", "needs --optimizer sgd"),
+        ({}, "--estimator mine", "Choose from gibbs, binned"),
+        ({}, "--estimator kde:width=1", "options of kde are: variance, bound"),
+        ({}, "--estimator kde:variance=0", "variance must be positive"),
         ({}, "--learning-rate nan", "must be finite"),
         ({}, "--data missing", "neither a folder, a file, nor one of"),
         ({}, "--data .", "has no train-images-idx3-ubyte"),

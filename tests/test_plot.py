@@ -4,16 +4,20 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
-from jaxgibbs import plot
+from jaxgibbs import information, plot
 
 PANELS = [plot.information_plane, plot.information_curves, plot.loss_curves, plot.accuracy_curves]
+
+
+def lines(ax, kind=None):
+    return [line for line in ax.lines if line.get_gid() == kind]
 
 
 def test_the_plane_draws_each_layers_mean_path(result):
     ax = plot.information_plane(result, split="test").axes[0]
     mean = result.sel(split="test", estimator="gibbs").mean("seed")
     assert [text.get_text() for text in ax.get_legend().texts] == ["hidden_1", "hidden_2", "logits"]
-    for line, layer in zip(ax.lines, result.layer.values, strict=True):
+    for line, layer in zip(lines(ax), result.layer.values, strict=True):
         path = mean.sel(layer=layer)
         assert_allclose(line.get_data(), [path.i_x, path.i_y], rtol=1e-6)
 
@@ -29,8 +33,8 @@ def test_the_plane_draws_each_layers_mean_path(result):
 def test_curves_are_means_with_percentile_bands(result, draw, name):
     ax = draw(result).axes[0]
     values = (result[name][:, :, 0, :, 0] if name == "i_xbar" else result[name]).values
-    assert len(ax.lines) == values.shape[-1]
-    for index, (line, band) in enumerate(zip(ax.lines, ax.collections, strict=True)):
+    assert len(lines(ax)) == values.shape[-1]
+    for index, (line, band) in enumerate(zip(lines(ax), ax.collections, strict=True)):
         assert_allclose(line.get_data(), [result.epoch, values[..., index].mean(0)], rtol=1e-6)
         outline = band.get_paths()[0].vertices
         edges = outline[outline[:, 0] == 2, 1]
@@ -61,7 +65,7 @@ def test_a_narrowed_result_still_draws(result, axis):
     narrowed = result.isel({axis: 0})
     figure = plot.information_plane(narrowed)
     figure.canvas.draw()
-    assert len(figure.axes[0].lines) == narrowed.layer.size
+    assert len(lines(figure.axes[0])) == narrowed.layer.size
     assert len(plot.loss_curves(narrowed).axes[0].lines) == narrowed.split.size
 
 
@@ -90,3 +94,49 @@ def test_faults_are_named_and_leave_no_figure(result):
     with pytest.raises(ValueError, match="All 5 seeds diverged"):
         plot.information_plane(result)
     assert not plt.get_fignums()
+
+
+def test_the_ceilings_that_apply_are_drawn_and_named(full_result):
+    def drawn(quantity, estimator, **options):
+        ax = plot.information_curves(full_result, quantity, estimator=estimator, **options).axes[0]
+        heights = [line.get_ydata()[0] for line in lines(ax, "ceiling")]
+        return [(text.get_text(), height) for text, height in zip(ax.texts, heights, strict=True)]
+
+    def bits(count):
+        return pytest.approx(np.log2(count))
+
+    assert drawn("i_x", "gibbs") == [("log units", bits(3)), ("log units", bits(7))]
+    assert drawn("i_x", "bins") == [("log examples", bits(50))]
+    assert drawn("i_y", "bins") == [("$H(Y)$", full_result.h_y.item())]
+    assert drawn("i_y", "bins", ceilings=False) == []
+    plane = plot.information_plane(full_result, estimator="bins").axes[0]
+    assert lines(plane, "ceiling")[0].get_xdata()[0] == bits(50)
+
+
+def test_the_baseline_and_the_bottleneck_curve_are_drawn(full_result):
+    expected = full_result.i_y_shuffled.sel(estimator="bins", split="train").mean("seed").T
+    ax = plot.information_curves(full_result, "i_y", estimator="bins").axes[0]
+    assert_allclose([line.get_ydata() for line in lines(ax, "baseline")], expected, rtol=1e-6)
+    curve = information.BottleneckCurve([9, 2], [1, 0.5], [0.8, 0.4], [True, True])
+    ax = plot.information_plane(full_result, estimator="bins", bottleneck=curve).axes[0]
+    (crosses,) = [each for each in ax.collections if each.get_gid() == "baseline"]
+    assert_allclose(crosses.get_offsets()[:, 1], expected[:, -1], rtol=1e-6)
+    assert_allclose(lines(ax)[-1].get_data(), [[0, 0.5, 1], [0, 0.4, 0.8]])
+
+
+def test_estimators_stand_side_by_side(full_result):
+    figure = plot.estimator_comparison(full_result)
+    grid = np.reshape(figure.axes[:6], (3, 2))
+    assert [ax.get_title() for ax in grid[0]] == ["gibbs", "bins"]
+    expected = full_result.i_x.sel(estimator="bins", layer="hidden_1", split="train").mean("seed")
+    assert_allclose(grid[1, 1].lines[0].get_ydata(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("split", [None, "train"])
+def test_diagnostics_and_probes_are_drawn(full_result, split):
+    for name in ("r_same", "second_overlap"):
+        ax = plot.diagnostic_curves(full_result, name, split=split).axes[0]
+        expected = np.atleast_2d(full_result[name].isel(split=0).mean("seed").T)
+        assert_allclose([line.get_ydata() for line in ax.lines], expected, rtol=1e-6)
+    with pytest.raises(ValueError, match=r"no diagnostic 'r'; it has .*'r_same'"):
+        plot.diagnostic_curves(full_result, "r")

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxgibbs import datasets
 
 
@@ -71,6 +73,15 @@ def read_data(data: str) -> dict[str, Any]:
             f"--data {data} is neither a folder, a file, nor one of {', '.join(datasets.NAMES)}."
         )
     return {"train": train} if test is None else {"train": train, "test": test}
+
+
+def subset(split: tuple[Any, Any], examples: int | None) -> tuple[Any, Any]:
+    """Always the same random choice, since the first rows of a sorted file hold few classes."""
+    x, y = split
+    if examples is None or examples >= len(x):
+        return split
+    rows = np.random.RandomState(0).permutation(len(x))[:examples]
+    return x[rows], y[rows]
 
 
 def parse_widths(text: str, classes: int) -> tuple[int, ...]:

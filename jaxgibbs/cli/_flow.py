@@ -9,7 +9,7 @@ import optax
 import typer
 
 from jaxgibbs import datasets, flow, networks
-from jaxgibbs.cli import _choices, _output, _table
+from jaxgibbs.cli import _choices, _estimators, _output, _table
 from jaxgibbs.cli._choices import Activation, Initializer, Optimizer
 
 
@@ -44,6 +44,22 @@ def flow_command(
     key: Annotated[
         int, typer.Option(help="The random key that all seeds come from.", min=0, max=2**32 - 1)
     ] = 0,
+    estimator: Annotated[
+        list[str] | None,
+        typer.Option(
+            help=f"{', '.join(_estimators.NAMES)}, with any options, as in kde:variance=0.1. "
+            "Repeat it to compare several.",
+            show_default="gibbs",
+        ),
+    ] = None,
+    baseline: Annotated[
+        bool | None,
+        typer.Option(help="Measure shuffled labels too.", show_default="unless only gibbs"),
+    ] = None,
+    measure_examples: Annotated[
+        int | None,
+        typer.Option(help="Measure on this many of each split.", show_default="all", min=1),
+    ] = None,
     log_steps: Annotated[
         int | None,
         typer.Option(help="Measure at this many log-spaced steps, not each epoch.", min=2),
@@ -67,12 +83,15 @@ def flow_command(
     with _output.short_errors(), warnings.catch_warnings():
         # The table names diverged seeds.
         warnings.simplefilter("ignore", flow.DivergenceWarning)
+        warnings.showwarning = lambda message, *_, **__: typer.echo(f"warning: {message}", err=True)
         defaults = _choices.MLP1 if data == "synthetic" else _choices.MLP4
         initializer = initializer or defaults.initializer
         batch_size = batch_size or defaults.batch_size
         epochs = defaults.epochs if epochs is None else epochs
         learning_rate = defaults.learning_rate if learning_rate is None else learning_rate
         settings = _choices.optimizer_settings(optimizer, learning_rate, momentum, weight_decay)
+
+        estimators = {text: _estimators.parse(text) for text in estimator or ["gibbs"]}
 
         result_path, figure_path = _output_paths(output, data)
         for path in (result_path, figure_path):
@@ -106,7 +125,11 @@ def flow_command(
             epochs=epochs,
             batch_size=batch_size,
             seeds=seeds,
-            splits=splits,
+            splits={
+                name: _choices.subset(split, measure_examples) for name, split in splits.items()
+            },
+            estimators=estimators,
+            baseline=baseline,
             measure_at=None if log_steps is None else flow.log_steps(last_step, log_steps),
             group_size=group_size,
             progress=not quiet,
@@ -144,7 +167,7 @@ def _deliver(result: Any, result_path: Path, figure_path: Path, *, overwrite: bo
         if overwrite:
             # If drawing fails, the old figure must not pass for the new result's.
             figure_path.unlink(missing_ok=True)
-        _output.write_overview(result, figure_path)
+        _output.write_figure(result, figure_path, compare=result.estimator.size > 1)
         written.append(f"Figure: {figure_path}")
     finally:
         _table.print_summary(result)

@@ -45,12 +45,22 @@ def free_name(path: Path) -> Path:
     return next(name for name in itertools.chain([path], numbered) if not name.exists())
 
 
-def write_overview(result: Any, path: Path, **selection: str | None) -> None:
+def write_figure(
+    result: Any,
+    path: Path,
+    *,
+    compare: bool,
+    split: str | None = None,
+    estimator: str | None = None,
+) -> None:
     import matplotlib.pyplot as plt
 
     # No window is ever shown, and a stale DISPLAY must not cost the figure.
     plt.switch_backend("agg")
-    figure = plot.overview(result, **selection)
+    if compare:
+        figure = plot.estimator_comparison(result, split=split)
+    else:
+        figure = plot.overview(result, split=split, estimator=estimator)
     try:
         figure.savefig(path, dpi=110)
     finally:

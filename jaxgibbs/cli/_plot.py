@@ -22,10 +22,15 @@ def plot_command(
     ] = None,
     split: Annotated[str | None, typer.Option(show_default="the first")] = None,
     estimator: Annotated[str | None, typer.Option(show_default="the first")] = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Draw all estimators side by side.")
+    ] = False,
     overwrite: _output.Overwrite = False,
 ) -> None:
     """Draw a saved result."""
     with _output.short_errors():
+        if compare and estimator is not None:
+            raise ValueError("--compare draws every estimator. Leave out --estimator.")
         file = file.expanduser()
         result = flow.load(file)
         if output is None:
@@ -35,5 +40,5 @@ def plot_command(
         if output.suffix.lower() not in (".png", ".pdf", ".svg") and not output.is_dir():
             output = Path(f"{output}.png")
         _output.require_writable(output, overwrite=overwrite)
-        _output.write_overview(result, output, split=split, estimator=estimator)
+        _output.write_figure(result, output, compare=compare, split=split, estimator=estimator)
         typer.echo(f"Figure: {output}")

@@ -6,10 +6,15 @@ import rich.box
 import rich.console
 import rich.table
 
+# A mean this close to its ceiling is marked.
+_SHARE_OF_CEILING = 0.99
+
 
 def print_summary(result: Any) -> None:
     console = rich.console.Console(highlight=False, markup=False)
-    last = result.isel(step=-1, estimator=0, seed=~result.diverged.values)
+    # A narrow terminal should wrap the lines, not cut the numbers.
+    console.width = max(console.width, 100)
+    last = result.isel(step=-1, seed=~result.diverged.values)
     if diverged := result.seed.values[result.diverged.values].tolist():
         console.print(
             f"{len(diverged)} of {result.seed.size} seeds diverged and are left out: {diverged}",
@@ -17,24 +22,48 @@ def print_summary(result: Any) -> None:
         )
     if last.seed.size == 0:
         return
-    table = rich.table.Table("split", "layer", box=rich.box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("units", "I(X;F)", "I(Y;F)", "I(Xbar;F)"):
-        table.add_column(heading, justify="right")
-    scores = []
-    for split in last.split.values:
-        of_split = last.sel(split=split)
-        for layer in last.layer.values:
-            row = of_split.sel(layer=layer)
-            values = map(_mean_and_spread, (row.i_x, row.i_y, row.i_xbar))
-            table.add_row(split, layer, str(row.width.item()), *values)
-        loss, accuracy = _mean_and_spread(of_split.loss), _mean_and_spread(of_split.accuracy)
-        scores.append(f"{split}: loss {loss} nats, accuracy {accuracy}")
     over = (
         f"mean (standard deviation) of {last.seed.size} seeds" if last.seed.size > 1 else "1 seed"
     )
-    console.print(f"Bits after epoch {last.epoch.item():g}: {over}", table, *scores, sep="\n")
+    console.print(f"Bits after epoch {last.epoch.item():g}: {over}")
+    marked = False
+    for estimator in last.estimator.values:
+        table, any_mark = _table(last.sel(estimator=estimator))
+        marked |= any_mark
+        console.print(table)
+    if marked:
+        console.print("* Within 1% of its ceiling, so it could not have been much higher.")
+    for split in last.split.values:
+        loss, accuracy = (_cell(last[name].sel(split=split)) for name in ("loss", "accuracy"))
+        h_y = last.h_y.sel(split=split).item()
+        console.print(f"{split}: loss {loss} nats, accuracy {accuracy}, H(Y) {h_y:.3f} bits")
 
 
-def _mean_and_spread(by_seed: Any) -> str:
+def _table(result: Any) -> tuple[rich.table.Table, bool]:
+    """One estimator's values, and whether any sits at its ceiling."""
+    columns = {"i_x": "I(X;F)", "i_y": "I(Y;F)", "i_xbar": "I(Xbar;F)"}
+    if "i_y_shuffled" in result:
+        columns["i_y_shuffled"] = "shuffled I(Y;F)"
+    table = rich.table.Table("split", "layer", box=rich.box.SIMPLE_HEAD, pad_edge=False)
+    table.title, table.title_justify = result.estimator.item(), "left"
+    table.add_column("units", justify="right")
+    for heading in columns.values():
+        table.add_column(heading)
+    marked = False
+    for split in result.split.values:
+        for layer in result.layer.values:
+            row = result.sel(split=split, layer=layer)
+            cells = [_cell(row[name]) + "*" * _at_ceiling(row, name) for name in columns]
+            marked |= any(cell.endswith("*") for cell in cells)
+            table.add_row(split, layer, str(row.width.item()), *cells)
+    return table, marked
+
+
+def _at_ceiling(row: Any, name: str) -> bool:
+    ceiling = row.i_y_ceiling if name.startswith("i_y") else row.i_x_ceiling
+    return name != "i_xbar" and bool(row[name].values.mean() >= _SHARE_OF_CEILING * ceiling)
+
+
+def _cell(by_seed: Any) -> str:
     values = by_seed.values.astype(float)
     return f"{values.mean():.3f}" + (f" ({values.std(ddof=1):.3f})" if values.size > 1 else "")

@@ -1,16 +1,19 @@
 """Train a network and measure its layers: one pure run, or a sweep over many seeds."""
 
+from jaxgibbs.flow._collect import collect
 from jaxgibbs.flow._files import FORMAT_VERSION, load, save
 from jaxgibbs.flow._measure import Measurement, measure
+from jaxgibbs.flow._result import DivergenceWarning
 from jaxgibbs.flow._run import History, run
 from jaxgibbs.flow._steps import log_steps, steps_per_epoch
-from jaxgibbs.flow._sweep import DivergenceWarning, sweep
+from jaxgibbs.flow._sweep import sweep
 
 __all__ = [
     "FORMAT_VERSION",
     "DivergenceWarning",
     "History",
     "Measurement",
+    "collect",
     "load",
     "log_steps",
     "measure",

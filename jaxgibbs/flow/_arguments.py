@@ -1,7 +1,5 @@
-"""Checks that data, network and estimators fit together, before anything is trained."""
+"""Checks of the data and of the network, before anything is trained."""
 
-import math
-from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,10 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _labels, information
-from jaxgibbs.networks import Network, Variables
-
-Estimators = tuple[tuple[str, information.Estimator], ...]
+from jaxgibbs import _checks, _labels
+from jaxgibbs.networks import Network
 
 
 class Examples(NamedTuple):
@@ -26,7 +22,8 @@ def checked_network(net: Any) -> Network:
     if not isinstance(net, Network):
         raise TypeError(
             f"net must be a networks.Network, such as networks.mlp((96, 32, 10)), "
-            f"but is a {type(net).__name__}."
+            f"but is a {type(net).__name__}. Adapt a Flax model with networks.from_linen or "
+            "networks.from_nnx."
         )
     return net
 
@@ -59,35 +56,9 @@ def checked_examples(x: jax.Array, labels: Any, num_classes: int, split: str) ->
     return Examples(x, jnp.asarray(y))
 
 
-def layer_widths(net: Network, variables: Variables, x: jax.Array) -> dict[str, int]:
-    """The units of each layer, in order, found without computing anything."""
-    if not isinstance(variables, Mapping) or "params" not in variables:
-        raise TypeError('variables must be a mapping with the learned weights under "params".')
-    layers = jax.eval_shape(net.apply, variables, x)
-    # JAX sorts the keys of a plain dict, which would lose the order of the layers.
-    if not isinstance(layers, OrderedDict) or list(layers)[-1:] != ["logits"]:
-        found = f" of {list(layers)}" if isinstance(layers, Mapping) else ""
-        raise TypeError(
-            'net.apply must return an OrderedDict of layers with "logits" last, '
-            f"but returned a {type(layers).__name__}{found}."
-        )
-    for name, layer in layers.items():
-        if layer.shape[:1] != x.shape[:1] or (name == "logits" and layer.ndim != 2):
-            raise ValueError(
-                f"Layer {name!r} has shape {layer.shape} for {len(x)} examples. A layer needs one "
-                "row per example, and logits need shape (examples, classes)."
-            )
-    return {name: math.prod(layer.shape[1:]) for name, layer in layers.items()}
-
-
-def checked_estimators(estimators: Any) -> Estimators:
-    if estimators is None:
-        return (("gibbs", information.gibbs),)
-    require_names(estimators, "estimators", '{"gibbs": information.gibbs}')
-    for name, estimator in estimators.items():
-        if not callable(estimator):
-            raise TypeError(f"Estimator {name!r} must be a function, but is {estimator!r}.")
-    return tuple(estimators.items())
+def require_function_or_none(value: Any, name: str, form: str) -> None:
+    if not (value is None or callable(value)):
+        raise TypeError(f"{name} must be a function, {form}, but is {value!r}.")
 
 
 def require_names(value: Any, name: str, example: str) -> None:

@@ -12,7 +12,8 @@ import numpy as np
 if TYPE_CHECKING:
     import xarray as xr
 
-FORMAT_VERSION = 1
+# Format 2 only adds to format 1, whose files therefore open as they are.
+FORMAT_VERSION = 2
 
 
 def save(result: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -24,7 +25,7 @@ def save(result: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = 
     if "format_version" not in result.attrs:
         raise ValueError(
             "This Dataset has no format_version, so load would refuse it. Pass a result of "
-            "flow.sweep, or write other data with its own to_netcdf."
+            "flow.sweep or flow.collect, or write other data with its own to_netcdf."
         )
     if empty := [axis for axis, size in result.sizes.items() if size == 0]:
         raise ValueError(f"This result is empty along {empty}, which NetCDF 3 cannot hold.")

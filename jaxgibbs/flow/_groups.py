@@ -63,7 +63,7 @@ def compile_groups(job: Job, key: jax.Array, seeds: int, size: int | None) -> Gr
         programs, needed = _compile(job, key, size)
     way_out = "Lower group_size, or leave it out."
     if size == 1:
-        way_out = "Use a smaller network or batch_size, or measure on fewer examples."
+        way_out = "Use a smaller network or batch_size, or measure fewer layers or examples."
     _memory.require(needed, f"Running {size} seed(s) at once", way_out, device)
     return Groups(size, max(1, min(workers, usable // needed)), *programs)
 
@@ -87,7 +87,11 @@ def _compile(job: Job, key: jax.Array, size: int) -> tuple[list[jax.stages.Compi
 def _bytes_touched_by_step(job: Job, key: jax.Array) -> int:
     state = jax.eval_shape(job.start, key)
     gathered = 0 if state.order is None else math.prod(job.train.x.shape[1:])
-    batch = job.batch_size * (gathered + sum(job.widths)) * np.float32().itemsize
+    batch = (
+        job.batch_size
+        * (gathered + sum(layer.width for layer in job.plan.layers))
+        * np.float32().itemsize
+    )
     return _memory.size_in_bytes((state.variables, state.optimizer)) + batch
 
 

@@ -1,6 +1,7 @@
 """One seed's work as three pure functions, which `run` and `sweep` both drive."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,9 +12,12 @@ import optax
 
 from jaxgibbs import _checks
 from jaxgibbs.flow import _arguments, _steps
-from jaxgibbs.flow._arguments import Estimators, Examples
-from jaxgibbs.flow._measure import Measurement, cross_entropy, measure_examples
-from jaxgibbs.networks import Network, Variables
+from jaxgibbs.flow._arguments import Examples
+from jaxgibbs.flow._describe import describe, state_names
+from jaxgibbs.flow._loss import mean_loss
+from jaxgibbs.flow._measure import Measurement, measure_examples
+from jaxgibbs.flow._plan import Plan, Probe, make_plan
+from jaxgibbs.networks import Variables
 
 _STATIC = {"static": True}
 
@@ -49,11 +53,10 @@ class Job:
     train: Examples
     splits: tuple[Examples, ...]
     split_names: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
-    net: Network = dataclasses.field(metadata=_STATIC)
-    widths: tuple[int, ...] = dataclasses.field(metadata=_STATIC)
+    plan: Plan = dataclasses.field(metadata=_STATIC)
+    penalty: Probe | None = dataclasses.field(metadata=_STATIC)
     optimizer: optax.GradientTransformation = dataclasses.field(metadata=_STATIC)
     batch_size: int = dataclasses.field(metadata=_STATIC)
-    estimators: Estimators = dataclasses.field(metadata=_STATIC)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -61,7 +64,7 @@ class Job:
 
     def start(self, key: jax.Array) -> State:
         keys = Keys(*jax.random.split(key, len(Keys._fields)))
-        variables = dict(self.net.init(keys.init, self.train.x[:1]))
+        variables = dict(self.plan.net.init(keys.init, self.train.x[:1]))
         shuffled = self.steps_per_epoch > 1
         order = jnp.zeros(len(self.train.x), jnp.int32) if shuffled else None
         # A noisy optimiser brings one key, which would give every seed the same noise.
@@ -80,16 +83,9 @@ class Job:
             order = jax.lax.cond(batch == 0, lambda: self._shuffle(state, epoch), lambda: order)
 
         def loss(params: Any, examples: Examples) -> tuple[jax.Array, dict[str, Any]]:
-            variables: Variables = {**state.variables, "params": params}
-            if self.net.train is None:
-                logits = self.net.apply(variables, examples.x)["logits"]
-            else:
-                key = jax.random.fold_in(state.keys.train, step)
-                logits, variables = self.net.train(key, variables, examples.x)
-                if not isinstance(logits, jax.Array):
-                    raise TypeError("net.train must return (logits, variables), not all layers.")
-            others = {name: variables[name] for name in state.variables if name != "params"}
-            return cross_entropy(logits, examples.y).mean(), others
+            key = jax.random.fold_in(state.keys.train, step)
+            value, variables = self._objective(key, {**state.variables, "params": params}, examples)
+            return value, {name: variables[name] for name in state.variables if name != "params"}
 
         def on_batch(function: Callable[..., Any], params: Any) -> Any:
             return self._on_batch(lambda examples: function(params, examples), order, batch)
@@ -116,16 +112,46 @@ class Job:
         """The measurements of all splits, stacked along a first axis."""
         key = jax.random.fold_in(state.keys.measure, step)
         found = [
-            measure_examples(
-                jax.random.fold_in(key, index),
-                state.variables,
-                examples,
-                net=self.net,
-                estimators=self.estimators,
-            )
+            measure_examples(jax.random.fold_in(key, index), state.variables, examples, self.plan)
             for index, examples in enumerate(self.splits)
         ]
         return jax.tree.map(lambda *values: jnp.stack(values), *found)
+
+    def settings(self, key: jax.Array) -> dict[str, Any]:
+        """What a result records of the training."""
+        return {
+            "batch_size": self.batch_size,
+            "steps_per_epoch": self.steps_per_epoch,
+            "train_shape": self.train.x.shape,
+            "split_examples": {
+                name: len(split.x)
+                for name, split in zip(self.split_names, self.splits, strict=True)
+            },
+            "penalty": self.penalty and describe(self.penalty),
+            "optimizer_states": state_names(jax.eval_shape(self.start, key).optimizer),
+            "device": next(iter(self.train.x.devices())).device_kind,
+            "x64": bool(jax.config.jax_enable_x64),  # type: ignore[attr-defined]
+        }
+
+    def _objective(
+        self, key: jax.Array, variables: Variables, examples: Examples
+    ) -> tuple[jax.Array, Variables]:
+        """The loss with its penalty, and the variables with their statistics updated."""
+        net, updated = self.plan.net, variables
+        layers = functools.cache(lambda: net.apply(variables, examples.x))
+        if net.train is None:
+            logits = layers()["logits"]
+        else:
+            logits, updated = net.train(key, variables, examples.x)
+            if not isinstance(logits, jax.Array):
+                raise TypeError("net.train must return (logits, variables), not all layers.")
+        value = mean_loss(self.plan.loss, logits, examples.y)
+        if self.penalty is None:
+            return value, updated
+        penalty = self.penalty(variables, layers(), examples.y)
+        if not jnp.isscalar(penalty):
+            raise TypeError(f"penalty must return one number, but returned {penalty!r}.")
+        return value + penalty, updated
 
     def _update(self, *arguments: Any, **extras: Any) -> tuple[optax.Updates, optax.OptState]:
         """Line searches and Polyak steps need the extras, and some other optimisers refuse them."""
@@ -166,7 +192,8 @@ def make_job(
     optimizer: Any,
     batch_size: int | None,
     splits: Any,
-    estimators: Any,
+    penalty: Any,
+    **measuring: Any,
 ) -> Job:
     """Checks the arguments of `run` and `sweep`, and puts the data on the device."""
     net = _arguments.checked_network(net)
@@ -177,13 +204,14 @@ def make_job(
         )
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(f"optimizer must be one like optax.adam(1e-3), but is {optimizer!r}.")
+    _arguments.require_function_or_none(penalty, "penalty", "penalty(variables, layers, labels)")
     splits = {"train": train} if splits is None else splits
     _arguments.require_names(splits, "splits", '{"train": train, "test": test}')
 
     x = _arguments.checked_inputs(train, "train")
     batch_size = len(x) if batch_size is None else _checks.whole_number(batch_size, "batch_size")
     variables = jax.eval_shape(lambda key, x: net.init(key, x[:1]), key, x)
-    widths = _arguments.layer_widths(net, variables, x)
+    plan = make_plan(net, variables, x, **measuring)
 
     def checked_split(name: str, data: Any) -> Examples:
         # The training inputs are usually measured too, and need no second copy.
@@ -194,15 +222,14 @@ def make_job(
                 f"Each {name} input has shape {inputs.shape[1:]}, but each training input has "
                 f"shape {x.shape[1:]}. They must agree."
             )
-        return _arguments.checked_examples(inputs, data[1], widths["logits"], name)
+        return _arguments.checked_examples(inputs, data[1], plan.num_classes, name)
 
     return Job(
         train=checked_split("train", train),
         splits=tuple(checked_split(name, data) for name, data in splits.items()),
         split_names=tuple(splits),
-        net=net,
-        widths=tuple(widths.values()),
+        plan=plan,
+        penalty=penalty,
         optimizer=optimizer,
         batch_size=min(batch_size, len(x)),
-        estimators=_arguments.checked_estimators(estimators),
     )

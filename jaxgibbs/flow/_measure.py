@@ -2,19 +2,25 @@
 
 import dataclasses
 import functools
-import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
+import numpy as np
 
-from jaxgibbs import _checks, _labels, information
+from jaxgibbs import _checks, information
 from jaxgibbs._sums import Total, sum_over_chunks
-from jaxgibbs.flow import _arguments
-from jaxgibbs.flow._arguments import Estimators, Examples
+from jaxgibbs.flow import _arguments, _estimates
+from jaxgibbs.flow._arguments import Examples
+from jaxgibbs.flow._loss import Loss, summed_loss
+from jaxgibbs.flow._plan import Diagnostic, Plan, Probe, make_plan
+from jaxgibbs.information._ceilings import from_limits, own_limit
 from jaxgibbs.networks import Network, Variables
+
+_STATIC = {"static": True}
+# Folded into a measurement's key. Each layer's depth is too, and stays far below it.
+_SHUFFLE = 2**31 - 1
 
 
 @jax.tree_util.register_dataclass
@@ -26,21 +32,31 @@ class Measurement:
         i_x: I(X;F) in bits, over (layer, estimator).
         i_y: I(Y;F) in bits, likewise.
         i_xbar: I(Xbar;F) in bits, likewise.
-        loss: the mean cross-entropy, in nats.
+        i_y_shuffled: I(Y;F) for shuffled labels, likewise; None without the baseline.
+        loss: the mean loss; by default the cross-entropy, in nats.
         accuracy: the share of examples classified correctly.
-        diverged: whether a weight or the loss is not finite. All values are then NaN.
+        diagnostics: by name, each diagnostic's values over the layers, and each probe's value.
+        diverged: whether a weight or the loss is not finite. All of the above are then NaN.
+        ceilings: in bits. `log_units` is over the layers, and the last two over (layer, estimator).
         layers: the names along the layer axis.
+        widths: the units of those layers.
         estimators: the names along the estimator axis.
+        settings: JSON that describes the network and the functions that measured it.
     """
 
     i_x: jax.Array
     i_y: jax.Array
     i_xbar: jax.Array
+    i_y_shuffled: jax.Array | None
     loss: jax.Array
     accuracy: jax.Array
+    diagnostics: dict[str, jax.Array]
     diverged: jax.Array
-    layers: tuple[str, ...] = dataclasses.field(metadata={"static": True})
-    estimators: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    ceilings: information.Ceilings
+    layers: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
+    widths: tuple[int, ...] = dataclasses.field(metadata=_STATIC)
+    estimators: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
+    settings: str = dataclasses.field(metadata=_STATIC, repr=False)
 
 
 def measure(
@@ -48,18 +64,25 @@ def measure(
     variables: Variables,
     data: tuple[Any, Any],
     *,
+    loss: Loss | None = None,
+    layers: Iterable[str] | None = None,
     estimators: Mapping[str, information.Estimator] | None = None,
+    baseline: bool | None = None,
+    diagnostics: Mapping[str, Diagnostic] | None = None,
+    probes: Mapping[str, Probe] | None = None,
     key: jax.Array | None = None,
 ) -> Measurement:
-    """Measures every layer, the loss and the accuracy, for use in your own training loop.
+    """Measures the layers, the loss and the accuracy, for use in your own training loop.
+
+    `collect` turns the measurements of a loop into a Dataset. The options are those of `sweep`.
+    Make their functions once, outside the loop, since new ones are compiled anew.
 
     Args:
         net: the network, which runs in evaluation mode at full matmul precision.
         variables: its variables.
         data: a pair `(x, y)`, with labels in `range(outputs)`.
-        estimators: by name; `{"gibbs": information.gibbs}` by default. Gibbs streams over the
-            examples. Any other estimator is given a whole layer at once.
-        key: needed only by estimators that take `key=`.
+        key: needed only by estimators that take `key=`. Without it, the baseline has one fixed
+            shuffle.
 
     >>> from jaxgibbs import datasets, networks
     >>> train, _ = datasets.load("synthetic")
@@ -69,73 +92,94 @@ def measure(
     (('hidden_1', 'hidden_2', 'logits'), (3, 1))
     """
     net = _arguments.checked_network(net)
-    named = _arguments.checked_estimators(estimators)
     x = _arguments.checked_inputs(data, "data")
-    num_classes = _arguments.layer_widths(net, variables, x)["logits"]
-    examples = _arguments.checked_examples(x, data[1], num_classes, "data")
-    if key is not None:
-        key = _checks.single_key(key)
-    elif random := [name for name, estimator in named if _takes_key(estimator)]:
-        raise TypeError(f"Estimator {random[0]!r} is random. Pass key= to measure.")
-    return measure_examples(key, variables, examples, net=net, estimators=named)
+    plan = make_plan(
+        net,
+        variables,
+        x,
+        loss=loss,
+        layers=layers,
+        estimators=estimators,
+        baseline=baseline,
+        diagnostics=diagnostics,
+        probes=probes,
+    )
+    examples = _arguments.checked_examples(x, data[1], plan.num_classes, "data")
+    for name, function in plan.estimators + plan.diagnostics:
+        if key is None and _estimates.takes_key(function):
+            raise TypeError(f"{name!r} is random. Pass key= to measure.")
+    key = jax.random.key(0) if key is None else _checks.single_key(key)
+    return measure_examples(key, variables, examples, plan)
 
 
-def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
-    """Each example's loss in nats. A wrong traced label makes it, and its gradient, NaN."""
-    logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, y)
-    return losses * jnp.where(y == _labels.INVALID, jnp.nan, 1.0)
-
-
-@functools.partial(jax.jit, static_argnames=("net", "estimators"))
+@functools.partial(jax.jit, static_argnames="plan")
 def measure_examples(
-    key: Any, variables: Variables, examples: Examples, *, net: Network, estimators: Estimators
+    key: jax.Array, variables: Variables, examples: Examples, plan: Plan
 ) -> Measurement:
-    widths = _arguments.layer_widths(net, variables, examples.x)
-    num_classes = widths["logits"]
-    streams = any(estimator is information.gibbs for _, estimator in estimators)
+    x, y = examples
+    labelings = [y]
+    if plan.baseline:
+        labelings.append(jax.random.permutation(jax.random.fold_in(key, _SHUFFLE), y))
+    keys = [jax.random.fold_in(key, layer.depth) for layer in plan.layers]
+    whole_layers = functools.cache(lambda: _estimates.whole_layers(plan, variables, x))
 
-    def summarize(x: jax.Array, y: jax.Array) -> tuple[Total, Total, list[information.GibbsState]]:
-        layers = net.apply(variables, x)
-        losses = cross_entropy(layers["logits"], y)
-        correct = (layers["logits"].argmax(axis=1) == y).sum(dtype=losses.dtype)
-        streamed = layers.values() if streams else ()
-        states = [information.gibbs_state(layer, y, num_classes=num_classes) for layer in streamed]
-        return Total.of(losses.sum()), Total.of(correct), states
-
-    @functools.cache
-    def whole_layers() -> list[jax.Array]:
-        return list(net.apply(variables, examples.x).values())
-
-    def estimate(estimator: information.Estimator, depth: int) -> jax.Array:
+    def estimate(estimator: information.Estimator, index: int) -> jax.Array:
         if estimator is information.gibbs:
-            return jnp.stack(states[depth].information())
-        options = {"key": jax.random.fold_in(key, depth)} if _takes_key(estimator) else {}
-        found = estimator(whole_layers()[depth], examples.y, num_classes=num_classes, **options)
-        if not isinstance(found, information.Information) or any(map(jnp.ndim, found)):
-            raise TypeError(f"{estimator!r} must return an information.Information of scalars.")
-        return jnp.stack(found)
+            return jnp.array([state.information() for state in states[index]])
+        activations = whole_layers()[plan.layers[index].name]
+        return _estimates.estimate(estimator, keys[index], activations, labelings, plan.num_classes)
 
     with jax.default_matmul_precision("highest"):
-        loss, correct, states = sum_over_chunks(summarize, *examples)
+        summarize = functools.partial(_summarize, plan, variables)
+        loss, correct, states = sum_over_chunks(summarize, x, *labelings)
         bits = jnp.array(
-            [[estimate(each, depth) for _, each in estimators] for depth in range(len(widths))]
+            [[estimate(each, index) for _, each in plan.estimators] for index in range(len(keys))]
         )
+        diagnostics = {}
+        if plan.diagnostics or plan.probes:
+            diagnostics = _estimates.diagnose(plan, keys, variables, whole_layers(), y)
 
     checked = jax.tree.leaves((loss, variables["params"]))
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in checked]).all()
-    i_x, i_y, i_xbar = jnp.unstack(jnp.where(finite, bits, jnp.nan), axis=-1)
+    bits, mean_loss, accuracy, diagnostics = jax.tree.map(
+        lambda values: jnp.where(finite, values, jnp.nan),
+        (bits, loss.value / len(x), correct.value / len(x), diagnostics),
+    )
+    i_x, i_y, i_xbar = jnp.unstack(bits[:, :, 0], axis=-1)
     return Measurement(
         i_x=i_x,
         i_y=i_y,
         i_xbar=i_xbar,
-        loss=jnp.where(finite, loss.value / len(examples.x), jnp.nan),
-        accuracy=jnp.where(finite, correct.value / len(examples.x), jnp.nan),
+        i_y_shuffled=bits[:, :, 1, 1] if plan.baseline else None,
+        loss=mean_loss,
+        accuracy=accuracy,
+        diagnostics=diagnostics,
         diverged=~finite,
-        layers=tuple(widths),
-        estimators=tuple(name for name, _ in estimators),
+        ceilings=_ceilings(plan, y),
+        layers=tuple(layer.name for layer in plan.layers),
+        widths=tuple(layer.width for layer in plan.layers),
+        estimators=tuple(name for name, _ in plan.estimators),
+        settings=plan.settings(),
     )
 
 
-def _takes_key(estimator: information.Estimator) -> bool:
-    return "key" in inspect.signature(estimator).parameters
+def _summarize(
+    plan: Plan, variables: Variables, x: jax.Array, *labelings: jax.Array
+) -> tuple[Total, Total, list[list[information.GibbsState]]]:
+    """One chunk's loss and correct answers, and its Gibbs states by layer and labeling."""
+    layers, y = plan.net.apply(variables, x), labelings[0]
+    loss = summed_loss(plan.loss, layers["logits"], y)
+    correct = (layers["logits"].argmax(axis=1) == y).sum(dtype=loss.dtype)
+    streams = any(estimator is information.gibbs for _, estimator in plan.estimators)
+    state = functools.partial(information.gibbs_state, num_classes=plan.num_classes)
+    states = [
+        [state(layers[layer.name], labels) for labels in labelings]
+        for layer in (plan.layers if streams else ())
+    ]
+    return Total.of(loss), Total.of(correct), states
+
+
+def _ceilings(plan: Plan, y: jax.Array) -> information.Ceilings:
+    widths = np.array([layer.width for layer in plan.layers])
+    limits = np.array([[own_limit(each, width) for _, each in plan.estimators] for width in widths])
+    return from_limits(y, widths, limits, num_classes=plan.num_classes)

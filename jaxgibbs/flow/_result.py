@@ -1,20 +1,18 @@
-"""A sweep's measurements as a labelled Dataset that says how it was made."""
+"""Measurements as a labelled Dataset that says how it was made."""
 
 from __future__ import annotations
 
-import functools
 import importlib.metadata
-import inspect
 import json
 import platform
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from jaxgibbs.flow._files import FORMAT_VERSION
-from jaxgibbs.flow._job import Job
 from jaxgibbs.flow._measure import Measurement
 
 if TYPE_CHECKING:
@@ -26,67 +24,108 @@ _NAMES_AND_UNITS = {
     "i_x": ("I(X;F)", "bits"),
     "i_y": ("I(Y;F)", "bits"),
     "i_xbar": ("I(Xbar;F)", "bits"),
+    "i_y_shuffled": ("I(Y;F) for shuffled labels", "bits"),
     "loss": ("cross-entropy", "nats"),
     "accuracy": ("accuracy", "fraction"),
 }
+_CEILING_NAMES = {
+    "log_examples": "log of the examples",
+    "log_units": "log of the units",
+    "h_y": "H(Y)",
+    "i_x_ceiling": "the most that I(X;F) can be",
+    "i_y_ceiling": "the most that I(Y;F) can be",
+}
+
+
+class DivergenceWarning(RuntimeWarning):
+    """Some seeds diverged, so a mean over seeds covers only the others."""
 
 
 def dataset(
-    table: Measurement, job: Job, steps: np.ndarray, attrs: Mapping[str, Any]
+    table: Measurement,
+    steps: np.ndarray,
+    epochs: np.ndarray,
+    splits: Sequence[str],
+    attrs: Mapping[str, Any],
 ) -> xr.Dataset:
-    """Labels a table of arrays over (seed, step, split, ...)."""
+    """Labels a table of arrays over (seed, step, split, ...), and warns of any NaN in it."""
     import xarray as xr
 
-    variables: dict[str, Any] = {}
-    for name, (long_name, units) in _NAMES_AND_UNITS.items():
-        values = getattr(table, name)
-        variables[name] = (_AXES[: values.ndim], values, {"long_name": long_name, "units": units})
+    labels = {
+        name: {"long_name": long, "units": unit} for name, (long, unit) in _NAMES_AND_UNITS.items()
+    }
+    if json.loads(table.settings)["loss"]:
+        labels["loss"] = {"long_name": "loss"}
+    measured = {name: getattr(table, name) for name in labels} | table.diagnostics
+    variables: dict[str, Any] = {
+        name: (_AXES[: values.ndim], values, labels.get(name, {}))
+        for name, values in measured.items()
+        if values is not None
+    }
     flag_name = {"long_name": "a weight or the loss was not finite at a measured step"}
     variables["diverged"] = ("seed", table.diverged.any(axis=(1, 2)), flag_name)
     # These dtypes are the ones that NetCDF gives back.
     coordinates = {
         "seed": np.arange(len(table.loss), dtype=np.int32),
         "step": ("step", steps, {"long_name": "optimiser updates made"}),
-        "epoch": ("step", steps / job.steps_per_epoch),
-        "split": np.array(job.split_names, object),
+        "epoch": ("step", epochs),
+        "split": np.array(splits, object),
         "layer": np.array(table.layers, object),
-        "width": ("layer", np.array(job.widths, np.int32), {"long_name": "units in the layer"}),
+        "width": ("layer", np.array(table.widths, np.int32), {"long_name": "units in the layer"}),
         "estimator": np.array(table.estimators, object),
+        **{name: _ceiling(name, values) for name, values in table.ceilings._asdict().items()},
     }
-    return xr.Dataset(variables, coordinates, attrs)
+    result = xr.Dataset(variables, coordinates, attrs)
+    _warn_of_nan(result)
+    return result
+
+
+def _ceiling(name: str, values: np.ndarray) -> xr.Variable:
+    import xarray as xr
+
+    attrs = {"long_name": _CEILING_NAMES[name], "units": "bits"}
+    ceiling = xr.Variable(_AXES[: values.ndim], values, attrs)
+    # A user's loop may measure other examples for each seed or step. Those axes then stay.
+    for axis in ("seed", "step", "split") if name == "log_units" else ("seed", "step"):
+        if ceiling.broadcast_equals(first := ceiling.isel({axis: 0})):
+            ceiling = first
+    return ceiling.copy()
+
+
+def _warn_of_nan(result: xr.Dataset) -> None:
+    if diverged := int(result.diverged.sum()):
+        warnings.warn(
+            f"{diverged} of {result.seed.size} seeds diverged and hold NaN, which means over seeds "
+            "skip. See result.diverged; a lower learning rate may help.",
+            DivergenceWarning,
+            stacklevel=4,
+        )
+    refused = (result.i_x.isnull() & ~result.diverged).any(("seed", "step", "split"))
+    for estimator in result.estimator.values[refused.any("layer").values]:
+        layers = result.layer.values[refused.sel(estimator=estimator).values].tolist()
+        warnings.warn(
+            f"Estimator {estimator!r} refused the layers {layers} at some steps, and holds NaN "
+            "there, as for activations beyond its range. Called on them directly, it says why.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
 
 
 def attributes(
-    job: Job,
-    key: jax.Array,
-    *,
-    epochs: int,
-    seeds: int,
-    group_size: int,
-    notes: Mapping[str, Any] | None,
+    measured: str, settings: Mapping[str, Any], notes: Mapping[str, Any] | None
 ) -> dict[str, Any]:
-    """The format version, settings and library versions. NetCDF holds no dicts, hence JSON."""
-    settings = {
-        "key": jax.random.key_data(key).tolist(),
-        "key_kind": str(jax.random.key_impl(key)),
-        "seeds": seeds,
-        "epochs": epochs,
-        "batch_size": job.batch_size,
-        "steps_per_epoch": job.steps_per_epoch,
-        "train_shape": job.train.x.shape,
-        "split_examples": {n: len(s.x) for n, s in zip(job.split_names, job.splits, strict=True)},
-        "network": _describe(job.net.init),
-        "optimizer_states": _state_names(jax.eval_shape(job.start, key).optimizer),
-        "estimators": {name: _describe(estimator) for name, estimator in job.estimators},
-        "group_size": group_size,
-        "device": next(iter(job.train.x.devices())).device_kind,
-        "x64": bool(jax.config.jax_enable_x64),  # type: ignore[attr-defined]
-        "notes": notes or {},
-    }
+    """The format version, settings and library versions. NetCDF holds no dicts, hence JSON.
+
+    Args:
+        measured: the `settings` of the measurements.
+        settings: what the caller knows of the training.
+        notes: the user's own.
+    """
+    everything = {**settings, **json.loads(measured), "notes": notes or {}}
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {
         "format_version": np.int32(FORMAT_VERSION),
-        "settings": json.dumps(settings, default=_as_json),
+        "settings": json.dumps(everything, default=_as_json),
         "versions": json.dumps({"python": platform.python_version(), **versions}),
     }
 
@@ -95,24 +134,3 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray | jax.Array):
         return value.tolist()
     raise TypeError(f"notes must hold numbers, strings, lists and dicts, but hold {value!r}.")
-
-
-def _describe(value: Any) -> str:
-    """A function's name with the arguments bound to it, free of memory addresses."""
-    if isinstance(value, functools.partial):
-        arguments = [_describe(argument) for argument in value.args]
-        arguments += [f"{name}={_describe(bound)}" for name, bound in value.keywords.items()]
-        return f"{_describe(value.func)}({', '.join(arguments)})"
-    if inspect.ismethod(value):
-        return f"{type(value.__self__).__name__}.{value.__name__}"
-    if callable(value):
-        return getattr(value, "__qualname__", type(value).__name__).split(".<locals>")[0]
-    return repr(value)
-
-
-def _state_names(state: Any) -> list[str]:
-    """The kinds of state that an optimiser keeps, which is all that it tells of itself."""
-    if not isinstance(state, tuple):
-        return []
-    own = [type(state).__name__] if hasattr(state, "_fields") else []
-    return own + [name for part in state for name in _state_names(part)]

@@ -11,7 +11,9 @@ import optax
 
 from jaxgibbs import _checks, information
 from jaxgibbs.flow._job import Job, State, make_job
+from jaxgibbs.flow._loss import Loss
 from jaxgibbs.flow._measure import Measurement
+from jaxgibbs.flow._plan import Diagnostic, Probe
 from jaxgibbs.flow._steps import steps_to_measure
 from jaxgibbs.networks import Network, Variables
 
@@ -21,9 +23,9 @@ from jaxgibbs.networks import Network, Variables
 class History(Measurement):
     """The measurements of one run: a sweep's variables and axes, less the seed.
 
+    Each array of a `Measurement` has the axes (step, split) in front, but for `diverged`.
+
     Attributes:
-        i_x: I(X;F) in bits, over (step, split, layer, estimator); so are `i_y` and `i_xbar`.
-        loss: the mean cross-entropy in nats, over (step, split); so is `accuracy`.
         diverged: whether a weight or the loss was not finite at any measured step.
         step: the number of updates made before each measurement.
         epoch: the same, counted in epochs.
@@ -43,11 +45,17 @@ def run(
     optimizer: optax.GradientTransformation,
     epochs: int,
     batch_size: int | None,
+    loss: Loss | None = None,
+    penalty: Probe | None = None,
     splits: Mapping[str, tuple[Any, Any]] | None = None,
+    layers: Iterable[str] | None = None,
     estimators: Mapping[str, information.Estimator] | None = None,
+    baseline: bool | None = None,
+    diagnostics: Mapping[str, Diagnostic] | None = None,
+    probes: Mapping[str, Probe] | None = None,
     measure_at: Iterable[int] | None = None,
 ) -> tuple[Variables, History]:
-    """Trains one seed on the cross-entropy, and measures it on the way.
+    """Trains one seed, and measures it on the way.
 
     It is pure: `jit` it, `vmap` it over keys or learning rates, or differentiate it. The arguments
     are those of `sweep`, whose seed `i` is `run(jax.random.fold_in(key, i), ...)`.
@@ -71,8 +79,14 @@ def run(
         train,
         optimizer=optimizer,
         batch_size=batch_size,
+        loss=loss,
+        penalty=penalty,
         splits=splits,
+        layers=layers,
         estimators=estimators,
+        baseline=baseline,
+        diagnostics=diagnostics,
+        probes=probes,
     )
     steps = steps_to_measure(measure_at, epochs, job.steps_per_epoch)
     return _run(key, job, steps, last_step=int(epochs) * job.steps_per_epoch)

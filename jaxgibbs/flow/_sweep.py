@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,9 @@ from jaxgibbs import _checks, _memory, information
 from jaxgibbs.flow import _progress, _result
 from jaxgibbs.flow._groups import Groups, compile_groups
 from jaxgibbs.flow._job import Job, make_job
+from jaxgibbs.flow._loss import Loss
 from jaxgibbs.flow._measure import Measurement
+from jaxgibbs.flow._plan import Diagnostic, Probe
 from jaxgibbs.flow._steps import steps_to_measure
 from jaxgibbs.networks import Network
 
@@ -26,10 +27,6 @@ if TYPE_CHECKING:
 
 # Progress and Ctrl-C are noticed only between calls to the device.
 _SECONDS_PER_CALL = 0.25
-
-
-class DivergenceWarning(RuntimeWarning):
-    """Some seeds of a sweep diverged, so a mean over seeds covers only the others."""
 
 
 def sweep(
@@ -41,14 +38,20 @@ def sweep(
     epochs: int,
     batch_size: int | None,
     seeds: int = 50,
+    loss: Loss | None = None,
+    penalty: Probe | None = None,
     splits: Mapping[str, tuple[Any, Any]] | None = None,
+    layers: Iterable[str] | None = None,
     estimators: Mapping[str, information.Estimator] | None = None,
+    baseline: bool | None = None,
+    diagnostics: Mapping[str, Diagnostic] | None = None,
+    probes: Mapping[str, Probe] | None = None,
     measure_at: Iterable[int] | None = None,
     group_size: int | None = None,
     progress: bool = True,
     notes: Mapping[str, Any] | None = None,
 ) -> xr.Dataset:
-    """Trains many seeds on the cross-entropy, and measures every layer on the way.
+    """Trains many seeds, and measures their layers on the way.
 
     Args:
         key: seed `i` is `run(jax.random.fold_in(key, i), ...)`, with its own initial weights,
@@ -59,9 +62,21 @@ def sweep(
         epochs: passes over `train`. Each uses every example once, in a new order.
         batch_size: examples per step; None for all of them. The last batch may be smaller.
         seeds: how many runs.
+        loss: `loss(logits, labels)`, with labels as class indices, gives each example's loss or
+            their mean. It is trained on and reported. By default the cross-entropy.
+        penalty: `penalty(variables, layers, labels)` gives a number that is added to each batch's
+            loss in training, and is not reported. Its layers are those of evaluation mode.
         splits: the data to measure on, by name; `{"train": train}` by default.
+        layers: the names of those to measure; all by default.
         estimators: by name; `{"gibbs": information.gibbs}` by default. One that takes `key=` is
-            given its own for each seed, step, split and layer.
+            given its own for each seed, step, split and layer. Gibbs streams over the examples.
+            Any other is given a whole layer at once.
+        baseline: whether to estimate I(Y;F) for shuffled labels too, as `i_y_shuffled`. By
+            default, yes unless Gibbs is the only estimator.
+        diagnostics: by name, functions called like estimators on each measured layer, such as
+            `information.correlations`. Each returns a number, or a NamedTuple or dict of them.
+        probes: by name, functions `probe(variables, layers, labels)` that return the same, for
+            the whole network.
         measure_at: step numbers, where step `n` comes after `n` updates. By default step 0 and
             the end of each epoch. See `log_steps`.
         group_size: seeds per vmapped batch. By default it is chosen for speed and memory.
@@ -71,13 +86,15 @@ def sweep(
 
     Returns:
         A Dataset with `i_x`, `i_y` and `i_xbar` in bits over (seed, step, split, layer, estimator),
-        `loss` in nats and `accuracy` over (seed, step, split), and `diverged` over seed.
+        `loss` and `accuracy` over (seed, step, split), and `diverged` over seed. Its coordinates
+        include the `information.Ceilings`.
 
     Raises:
         MemoryError: before training, if even one seed at a time would not fit.
 
     Warns:
         DivergenceWarning: if a seed's weights or loss stop being finite. Its values are then NaN.
+        RuntimeWarning: if an estimator refuses a layer's values, and so gives NaN.
 
     >>> from jaxgibbs import datasets, networks
     >>> train, _ = datasets.load("synthetic")
@@ -100,30 +117,33 @@ def sweep(
         train,
         optimizer=optimizer,
         batch_size=batch_size,
+        loss=loss,
+        penalty=penalty,
         splits=splits,
+        layers=layers,
         estimators=estimators,
+        baseline=baseline,
+        diagnostics=diagnostics,
+        probes=probes,
     )
     steps = steps_to_measure(measure_at, epochs, job.steps_per_epoch)
     groups = compile_groups(job, key, seeds, group_size)
     # Built before training, so that notes which cannot be saved cost nothing.
-    attributes = _result.attributes(
-        job, key, epochs=int(epochs), seeds=seeds, group_size=groups.size, notes=notes
-    )
+    settings = {
+        "key": jax.random.key_data(key).tolist(),
+        "key_kind": str(jax.random.key_impl(key)),
+        "seeds": seeds,
+        "epochs": int(epochs),
+        "group_size": groups.size,
+    }
+    attributes = _result.attributes(job.plan.settings(), settings | job.settings(key), notes)
     table = _empty_table(groups, seeds, len(steps))
 
     work = seeds * (int(steps[-1]) + len(steps))
     with _progress.reporting(f"{seeds} seeds", work, enabled=progress) as report:
         _fill(table, job, key, steps, groups, report)
 
-    result = _result.dataset(table, job, steps, attributes)
-    if diverged := int(result.diverged.sum()):
-        warnings.warn(
-            f"{diverged} of {seeds} seeds diverged and hold NaN, which means over seeds skip. "
-            "See result.diverged; a lower learning rate may help.",
-            DivergenceWarning,
-            stacklevel=2,
-        )
-    return result
+    return _result.dataset(table, steps, steps / job.steps_per_epoch, job.split_names, attributes)
 
 
 def _empty_table(groups: Groups, seeds: int, steps: int) -> Measurement:

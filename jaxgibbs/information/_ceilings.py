@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _sums
+from jaxgibbs import _checks, _labels, _sums
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.information import _arguments
 from jaxgibbs.information._estimator import Estimator
@@ -60,7 +60,7 @@ def ceilings(
     `units * log2(bins)`, and matrix Rényi at log2(block_size).
 
     Args:
-        activations: (examples, ...). Only their shape is read, so a `jax.ShapeDtypeStruct` serves.
+        activations: (examples, ...). Only their shape is read.
         labels: as in `gibbs`.
         estimator: one of this module's, or a `functools.partial` of one. Any other is taken to be
             limited by the examples alone.
@@ -70,31 +70,37 @@ def ceilings(
     >>> [float(bits) for bits in ceilings(jnp.ones((8, 4)), [0, 1] * 4, estimator=gibbs)]
     [3.0, 2.0, 1.0, 2.0, 1.0]
     """
-    if not isinstance(activations, jax.ShapeDtypeStruct):
-        activations = _checks.real_rows(activations, "activations")
+    activations = _checks.real_rows(activations, "activations")
     indices, num_classes = _arguments.labels_and_classes(labels, num_classes)
     _checks.same_length(activations, indices, "activations")
     units = math.prod(activations.shape[1:])
-    own_limit = _own_limit(estimator, units) if estimator else math.inf
-    return _ceilings(indices, math.log2(units), own_limit, num_classes=num_classes)
+    return from_limits(indices, units, own_limit(estimator, units), num_classes=num_classes)
 
 
-def _own_limit(estimator: Estimator, units: int) -> float:
+def own_limit(estimator: Estimator | None, units: int) -> float:
+    """What `at_most` gave the estimator, for the options that are bound to it."""
     function: Any = estimator
     while isinstance(function, functools.partial):
         function = function.func
-    if not hasattr(function, "own_limit"):
+    if estimator is None or not hasattr(function, "own_limit"):
         return math.inf
     parameters = inspect.signature(estimator).parameters
     return function.own_limit(units, {name: each.default for name, each in parameters.items()})
 
 
 @guarded
-def _ceilings(
-    require: Require, indices: jax.Array, log_units: Any, own_limit: Any, *, num_classes: int
+def from_limits(
+    require: Require, indices: jax.Array, units: Any, own_limits: Any, *, num_classes: int
 ) -> Ceilings:
-    shares = _arguments.class_sizes(require, indices, num_classes).astype(float) / len(indices)
+    """For any arrays of widths and of estimators' own limits."""
+
+    def count(chunk: jax.Array) -> _sums.Total:
+        valid = jnp.where(chunk == _labels.INVALID, jnp.nan, 1.0)
+        return _sums.Total.of(jnp.zeros(num_classes).at[chunk].add(valid))
+
+    shares = _sums.sum_over_chunks(count, indices).value / len(indices)
+    require(shares >= 0, "A label lies outside range(num_classes).")
     h_y = _sums.nonnegative_sum(shares * jnp.log2(1 / jnp.where(shares > 0, shares, 1))).value
     log_examples = jnp.full_like(h_y, math.log2(len(indices)))
-    i_x = jnp.minimum(log_examples, own_limit)
-    return Ceilings(log_examples, jnp.full_like(h_y, log_units), h_y, i_x, jnp.minimum(i_x, h_y))
+    i_x = jnp.minimum(log_examples, own_limits)
+    return Ceilings(log_examples, jnp.log2(units.astype(float)), h_y, i_x, jnp.minimum(i_x, h_y))

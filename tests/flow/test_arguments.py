@@ -1,9 +1,12 @@
+import functools
+from collections import OrderedDict
+
 import jax
 import numpy as np
 import optax
 import pytest
 
-from jaxgibbs import flow
+from jaxgibbs import flow, information, networks
 from support import ADAM, KEY, NET, TRAIN, small_sweep
 
 X, Y = TRAIN
@@ -13,6 +16,14 @@ def spoiled(value):
     x = X.astype(np.result_type(value))
     x[7, 1] = value
     return x, Y
+
+
+def estimator(function, **options):
+    return {"estimators": {"mine": functools.partial(function, **options)}}
+
+
+def with_layer(function):
+    return NET._replace(apply=lambda v, x: OrderedDict(odd=function(x), **NET.apply(v, x)))
 
 
 FAULTS = [
@@ -32,6 +43,23 @@ FAULTS = [
     ({"splits": [TRAIN]}, TypeError, "splits must be a dict"),
     ({"estimators": {}}, TypeError, "estimators must be a dict"),
     ({"estimators": {"gibbs": "gibbs"}}, TypeError, "must be a function"),
+    (
+        {"layers": ["hidden_9"]},
+        ValueError,
+        r"no layer 'hidden_9'.*'hidden_1', 'hidden_2', 'logits'",
+    ),
+    ({"layers": []}, ValueError, "layers is empty"),
+    ({"net": with_layer(lambda x: x.T)}, ValueError, "'odd' has shape.* layers="),
+    ({"loss": "mse"}, TypeError, "loss must be a function"),
+    ({"loss": lambda logits, y: logits.T}, TypeError, "each example's loss, or their mean"),
+    ({"penalty": lambda v, layers, y: layers["logits"]}, TypeError, "one number"),
+    ({"baseline": 10}, TypeError, "baseline must be True"),
+    (estimator(information.binned, width=0), ValueError, "width must be positive"),
+    (estimator(information.kde, variance=-1), ValueError, "variance must be positive"),
+    (estimator(information.noisy_channel, variance=np.nan), ValueError, "variance must be"),
+    ({"probes": {"loss": lambda v, layers, y: 0}}, ValueError, "'loss' cannot name"),
+    ({"probes": {"all": lambda v, layers, y: y}}, TypeError, "'all' must return a number"),
+    ({"diagnostics": [information.correlations]}, TypeError, "diagnostics must be a dict"),
     ({"key": 0}, TypeError, "one JAX key"),
     ({"key": jax.random.key(0, impl="rbg")}, ValueError, "threefry2x32"),
     ({"train": (np.ma.masked_less(X, 0), Y)}, ValueError, "masked values"),
@@ -67,3 +95,13 @@ def test_faults_of_a_sweep_alone_are_named():
         small_sweep(group_size=0)
     with pytest.raises(TypeError, match="notes must hold"):
         small_sweep(notes={"optimizer": object()})
+
+
+def test_an_estimator_too_large_for_memory_is_refused_before_training():
+    data = np.zeros((10**6, 1), np.float32), np.zeros(10**6, np.int32)
+    options = {"optimizer": ADAM, "epochs": 1, "batch_size": 16}
+    one_block = estimator(information.matrix_renyi, block_size=10**6)
+    with pytest.raises(MemoryError, match="Lower block_size"):
+        flow.sweep(KEY, NET, data, **options, **one_block)
+    with pytest.raises(MemoryError, match="Choose fewer layers"):
+        flow.sweep(KEY, networks.mlp((10**6, 2)), data, **options, **estimator(information.kde))

@@ -13,7 +13,10 @@ def path(tmp_path):
     return tmp_path / "runs" / "result.nc"
 
 
-def test_a_result_comes_back_unchanged(result, path):
+def test_a_result_comes_back_unchanged(result, full_result, path):
+    flow.save(full_result, path)
+    xr.testing.assert_identical(flow.load(path), full_result)
+    path.unlink()
     result.i_x[1], result.diverged[1] = np.nan, True
     result = result.assign_coords(split=np.array(["entraînement", "held out"], object))
     flow.save(result, path)
@@ -32,6 +35,15 @@ def test_format_1_still_opens():
     assert json.loads(result.attrs["settings"])["batch_size"] == 16
     np.testing.assert_allclose(result.i_x, result.i_y + result.i_xbar, atol=1e-6)
     assert plot.overview(result).axes
+
+
+def test_format_2_still_opens():
+    result = flow.load(Path(__file__).parents[1] / "fixtures" / "format-2.nc")
+    assert result.i_y_shuffled.shape == (5, 4, 1, 2, 2)
+    assert (result.r_same.dims[-1], result.second_overlap.dims[-1]) == ("layer", "split")
+    np.testing.assert_allclose(2 ** result.i_x_ceiling[0], [[7, 50], [3, 50]], rtol=1e-6)
+    assert "width=0.01" in json.loads(result.attrs["settings"])["estimators"]["bins"]
+    assert plot.estimator_comparison(result).axes
 
 
 def test_nothing_is_replaced_unasked_or_by_a_failed_save(result, path):

@@ -20,9 +20,10 @@ QUANTITIES = ["i_x", "i_y", "i_xbar", "loss", "accuracy"]
 
 
 def test_the_result_is_labelled(result):
+    labels = set(result.coords) - set(information.Ceilings._fields)
     assert result.i_x.dims == ("seed", "step", "split", "layer", "estimator")
     assert result.loss.dims == result.accuracy.dims == ("seed", "step", "split")
-    assert {name: result[name].values.tolist() for name in result.coords} == {
+    assert {name: result[name].values.tolist() for name in labels} == {
         "seed": [0, 1, 2, 3, 4],
         "step": [0, 4, 8, 12],
         "epoch": [0, 1, 2, 3],

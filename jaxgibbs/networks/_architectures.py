@@ -1,38 +1,18 @@
-"""Networks as pure functions that return every layer."""
+"""The two papers' architectures, in Flax."""
 
 import functools
 import math
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from jaxgibbs import _checks
+from jaxgibbs.networks._network import Layers, Network, Variables
 
-__all__ = ["Network", "mlp", "residual"]
-
-Variables = Mapping[str, Any]
-Layers = OrderedDict[str, jax.Array]
 Activation = Callable[[jax.Array], jax.Array]
-
-
-class Network(NamedTuple):
-    """A network as pure functions. Only `variables["params"]` is learned.
-
-    Attributes:
-        init: `init(key, x) -> variables`.
-        apply: `apply(variables, x) -> layers`, in evaluation mode, where no example affects
-            another. `layers` is an `OrderedDict` of activations with `"logits"` last.
-        train: optional `train(key, variables, x) -> (logits, variables)`, with dropout on and
-            statistics updated. Without it, training uses `apply`.
-    """
-
-    init: Callable[[jax.Array, Any], Variables]
-    apply: Callable[[Variables, Any], Layers]
-    train: Callable[[jax.Array, Variables, Any], tuple[jax.Array, Variables]] | None = None
 
 
 def mlp(

@@ -1,0 +1,17 @@
+"""Networks as pure functions that return every layer: the papers' two, and your own."""
+
+from jaxgibbs.networks._architectures import mlp, residual
+from jaxgibbs.networks._linen import from_linen
+from jaxgibbs.networks._network import Layers, Network, Variables
+from jaxgibbs.networks._nnx import from_nnx, nnx_variables
+
+__all__ = [
+    "Layers",
+    "Network",
+    "Variables",
+    "from_linen",
+    "from_nnx",
+    "mlp",
+    "nnx_variables",
+    "residual",
+]

@@ -1,0 +1,38 @@
+"""The arguments that put a user's model in training or in evaluation mode."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+# The usual names of the switch, each with its value in training.
+SWITCHES = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
+
+
+def switches(*, training: bool) -> dict[str, bool]:
+    return {name: value == training for name, value in SWITCHES.items()}
+
+
+def call_kwargs(model: Any, offered: Mapping[str, Any], given: Any, option: str) -> dict[str, Any]:
+    """Those `offered` that the model's `__call__` names, overridden by all that the user gave."""
+    name = type(model).__name__
+    if not callable(model):
+        raise TypeError(f"{name} cannot be adapted: it has no __call__.")
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f'{option} must be a dict, such as {{"train": True}}, but is {given!r}.')
+    signature = inspect.signature(model.__call__)
+    kwargs = {key: value for key, value in offered.items() if key in signature.parameters}
+    kwargs.update(given or {})
+    try:
+        signature.bind("x", **kwargs)
+    except TypeError as error:
+        raise TypeError(
+            f"{name} cannot be called on an input with the arguments {list(kwargs)}: {error}. "
+            f"Give the others that it needs in {option}."
+        ) from None
+    return kwargs

@@ -1,0 +1,177 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxgibbs import flow, networks
+from support import IMAGES, KEY, TRAIN, reference_bits
+
+X, Y = TRAIN
+
+
+class MLP(nnx.Module):
+    def __init__(self, depth, *, rngs):
+        self.head = nnx.Linear(4, 3, rngs=rngs)
+        self.stack = nnx.List([nnx.Linear(4, 4, rngs=rngs) for _ in range(depth)])
+
+    def __call__(self, x):
+        for linear in self.stack:
+            x = jnp.tanh(linear(x))
+        return self.head(x)
+
+
+class CNN(nnx.Module):
+    def __init__(self, rngs):
+        self.conv = nnx.Conv(1, 2, (2, 2), rngs=rngs)
+        self.norm = nnx.BatchNorm(2, momentum=0.5, rngs=rngs)
+        self.dropout = nnx.Dropout(0.5, rngs=rngs)
+        self.head = nnx.Linear(8, 3, rngs=rngs)
+
+    def __call__(self, x):
+        return self.head(self.dropout(nnx.relu(self.norm(self.conv(x)))).reshape(len(x), -1))
+
+
+class Block(nnx.Module):
+    def __init__(self, sows, rngs):
+        self.sows, self.linear = sows, nnx.Linear(4, 4, rngs=rngs)
+        self.dropout = nnx.Dropout(0.5, rngs=rngs)
+
+    def __call__(self, x):
+        update = jnp.tanh(self.linear(x))
+        x = x + self.dropout(update)
+        if self.sows:
+            self.sow(nnx.Intermediate, "update", update)
+            self.sow(nnx.Intermediate, "sum", x)
+        return x
+
+
+class Residual(nnx.Module):
+    def __init__(self, wrap, sows, rngs):
+        self.wrap, self.head = wrap, nnx.Linear(4, 3, rngs=rngs)
+        if wrap == "scan":
+            self.block = nnx.vmap(lambda rngs: Block(sows, rngs))(rngs.split(2))
+        else:
+            self.block = Block(sows, rngs)
+
+    def __call__(self, x):
+        if self.wrap == "scan":
+            step = nnx.scan(lambda x, block: block(x), in_axes=(nnx.Carry, 0), out_axes=nnx.Carry)
+            return self.head(step(x, self.block))
+        step = nnx.remat(Block.__call__) if self.wrap == "remat" else Block.__call__
+        return self.head(step(self.block, step(self.block, x)))
+
+
+@pytest.mark.parametrize("depth", [2, 12])
+def test_an_mlp_gives_its_post_activations_in_call_order(depth):
+    model = MLP(depth, rngs=nnx.Rngs(0))
+    net = networks.from_nnx(model)
+    layers, hidden = net.apply(net.init(KEY, X), X), X
+    assert list(layers) == [f"stack/{k}:in" for k in range(1, depth)] + ["head:in", "logits"]
+    for found, linear in zip(layers.values(), model.stack, strict=False):
+        hidden = np.tanh(hidden @ np.array(linear.kernel[...]))
+        assert_allclose(found, hidden, atol=1e-5)
+    assert_allclose(layers["logits"], model(X), atol=1e-5)
+
+
+def test_a_function_gives_fresh_weights_and_an_instance_keeps_its_own():
+    def kernels(model):
+        init = networks.from_nnx(model).init
+        return [init(jax.random.key(seed), X)["params"]["head"]["kernel"] for seed in (0, 1)]
+
+    model = MLP(2, rngs=nnx.Rngs(0))
+    assert not np.allclose(*kernels(lambda rngs: MLP(2, rngs=rngs)))
+    assert_array_equal(kernels(model), [model.head.kernel[...]] * 2)
+
+
+def test_training_drops_out_and_updates_statistics_and_measuring_does_neither():
+    model = CNN(nnx.Rngs(0))
+    net = networks.from_nnx(model)
+    start = net.init(KEY, IMAGES)
+    logits, variables = net.train(KEY, start, IMAGES)
+    assert not np.allclose(logits, net.train(jax.random.key(1), start, IMAGES)[0], atol=0.01)
+    mean = variables["batch_stats"]["norm"]["mean"]
+    assert_allclose(mean, 0.5 * model.conv(IMAGES).mean(axis=(0, 1, 2)), atol=1e-6)
+    layers = net.apply(variables, IMAGES)
+    assert list(layers) == ["head:in", "logits"]
+
+    assert not model.norm.mean[...].any()
+    assert not model.dropout.deterministic
+    assert type(model.head) is nnx.Linear
+    nnx.update(model, *variables.values())
+    jax.tree.map(assert_array_equal, networks.nnx_variables(model), variables)
+    jax.tree.map(assert_array_equal, net.init(KEY, IMAGES), start)
+    model.eval()
+    assert_allclose(layers["logits"], model(IMAGES), atol=1e-6)
+
+
+def test_a_cnn_in_a_sweep_is_measured_in_evaluation_mode():
+    net, model = networks.from_nnx(CNN), CNN(nnx.Rngs(0))
+    options = {"optimizer": optax.sgd(0.3), "epochs": 4, "batch_size": None}
+    result = flow.sweep(KEY, net, (IMAGES, Y), seeds=2, group_size=2, **options)
+    variables, _ = flow.run(jax.random.fold_in(KEY, 1), net, (IMAGES, Y), **options)
+    nnx.update(model, *variables.values())
+    model.eval()
+    assert abs(model.norm.mean[...]).min() > 0
+    expected = reference_bits(model(IMAGES), Y)[1]
+    assert_allclose(result.i_y.sel(seed=1, step=4, layer="logits"), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("wrap", ["loop", "remat", "scan"])
+def test_sown_layers_come_in_call_order(wrap):
+    net = networks.from_nnx(lambda rngs: Residual(wrap, True, rngs))
+    variables = net.init(KEY, X)
+    layers = net.apply(variables, X)
+    names = ["block/update[0]", "block/sum[0]", "block/update[1]", "block/sum[1]", "logits"]
+    assert list(layers) == names
+    kernels, hidden = (
+        np.broadcast_to(variables["params"]["block"]["linear"]["kernel"], (2, 4, 4)),
+        X,
+    )
+    for turn, kernel in enumerate(kernels):
+        hidden = hidden + np.tanh(hidden @ kernel)
+        assert_allclose(layers[f"block/sum[{turn}]"], hidden, atol=1e-5)
+    logits, updated = net.train(KEY, variables, X)
+    assert not np.allclose(logits, layers["logits"], atol=0.01)
+    assert jax.tree.structure(updated) == jax.tree.structure(variables)
+
+
+class Called(nnx.Module):
+    """Takes its switch and its random numbers as arguments."""
+
+    def __init__(self, rngs):
+        self.linear, self.dropout = nnx.Linear(4, 4, rngs=rngs), nnx.Dropout(0.5)
+        self.norm = nnx.BatchNorm(4, rngs=rngs)
+
+    def __call__(self, x, train, rngs, noisy=False, adapts=False):
+        x = self.norm(self.linear(x), use_running_average=not adapts)
+        return self.dropout(x, deterministic=not (train or noisy), rngs=rngs)
+
+
+def test_a_switch_and_random_numbers_can_be_arguments():
+    net = networks.from_nnx(Called)
+    variables = net.init(KEY, X)
+    assert 0.3 < np.mean(net.train(KEY, variables, X)[0] == 0) < 0.7
+    assert np.all(net.apply(variables, X)["logits"])
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "error", "message"),
+    [
+        (nn.Dense(3), {}, TypeError, "use from_linen"),
+        (MLP, {}, TypeError, "depth"),
+        (lambda rngs: None, {}, TypeError, "made a NoneType"),
+        (CNN, {"train_kwargs": {"train": True}}, TypeError, "unexpected keyword argument 'train'"),
+        (Called, {"eval_kwargs": {"noisy": True}}, ValueError, "draws random numbers"),
+        (Called, {"eval_kwargs": {"adapts": True}}, ValueError, "updates its variables"),
+        (lambda rngs: Residual("scan", False, rngs), {}, ValueError, "inside scan.* sow"),
+        (lambda rngs: Residual("remat", False, rngs), {}, ValueError, "inside scan.* sow"),
+    ],
+)
+def test_a_model_that_cannot_be_adapted_is_refused_before_training(model, options, error, message):
+    training = {"optimizer": optax.sgd(1), "epochs": 1, "batch_size": 8}
+    with pytest.raises(error, match=message):
+        flow.sweep(KEY, networks.from_nnx(model, **options), TRAIN, **training)
