@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -22,11 +23,16 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # Two workers' BLAS threads would spin against each other.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Tracing makes many lasting objects, which frequent collections would walk again and again.
+    gc.set_threshold(200_000, 50, 1000)
     # Nearly all of the suite's time is compilation, so it takes the quickest kind.
     if not config.getoption("optimize"):
         jax.config.update("jax_disable_most_optimizations", True)
-        if jax.__version__.startswith("0.10."):  # later versions abort on this flag
-            os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+        jax.config.update("jax_traceback_in_locations_limit", 0)
+        if jax.__version__.startswith("0.10."):  # later versions abort on flags that they lack
+            os.environ["XLA_FLAGS"] = (
+                "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+            )
 
 
 @pytest.fixture(autouse=True)
