@@ -52,7 +52,7 @@ figure.suptitle(f"{name} on {options.data}, {epochs} epochs")
 figure.savefig(options.output / f"flow-{options.data}.png", dpi=100)
 
 last = result[["i_x", "i_y", "i_xbar", "accuracy"]].isel(step=-1, estimator=0, drop=True)
-by_layer = last.drop_vars("width").to_dataframe().groupby(["split", "layer"], sort=False)
+by_layer = last.reset_coords(drop=True).to_dataframe().groupby(["split", "layer"], sort=False)
 table = by_layer.agg(["mean", "std"])
 table.columns = ["_".join(column) for column in table.columns]
 table.to_csv(options.output / f"flow-{options.data}.csv", float_format="%.3f")

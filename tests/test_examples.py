@@ -78,6 +78,29 @@ def test_ising_experiment_gives_the_committed_table():
     np.testing.assert_allclose(found, committed, atol=0.0011)  # one in the last digit
 
 
+def test_estimators_experiment():
+    quick = ["--epochs", "1", "--seeds", "2", "--output", "."]
+    subprocess.run([sys.executable, ROOT / "experiments" / "estimators.py", *quick], check=True)
+    assert Path("estimators.png").is_file()
+    assert "kde,hidden_1," in Path("estimators.csv").read_text()
+
+
+def test_regularizer_experiment():
+    quick = ["--epochs", "1", "--seeds", "2", "--weights", "1", "--output", "."]
+    script = ROOT / "experiments" / "regularizer.py"
+    subprocess.run([sys.executable, script, "mnist", *quick], check=True)
+    assert Path("regularizer.png").is_file()
+    assert len(Path("regularizer.csv").read_text().splitlines()) == 3
+
+
+def test_estimators_benchmark():
+    script, quick = ROOT / "benchmarks" / "estimators.py", ["--examples", "60", "--repeats", "1"]
+    table = subprocess.check_output([sys.executable, script, *quick], text=True)
+    differences = re.findall(r"beside .* (\S+) \|$", table, re.M)
+    assert len(differences) == 3
+    assert max(map(float, differences)) < 1e-4
+
+
 def test_multiscale_benchmark():
     quick = ["--sizes", "64", "--depths", "2", "--states", "10000", "--repeats", "1"]
     script = ROOT / "benchmarks" / "multiscale.py"
