@@ -1,4 +1,4 @@
-"""Three estimators in NumPy, tuned and as usually written. Each returns I(X;F) and I(Y;F) in bits."""
+"""Estimators in NumPy, tuned and as usually written. Each returns I(X;F) and I(Y;F) in bits."""
 
 import numpy as np
 from scipy import special
