@@ -43,7 +43,7 @@ result = flow.sweep(
 )
 plot.estimator_comparison(result).savefig(options.output / "estimators.png", dpi=90)
 
-last = result.isel(step=-1, split=0).reset_coords().mean("seed")
+last = result.isel(step=-1, split=0, drop=True).mean("seed").reset_coords()
 columns = ["i_x", "i_x_ceiling", "i_y", "i_y_shuffled", "i_y_ceiling"]
 table = last[columns].to_dataframe(dim_order=["estimator", "layer"])
 table.to_csv(options.output / "estimators.csv", float_format="%.3f")

@@ -15,11 +15,9 @@ from jaxgibbs.flow import _arguments, _steps
 from jaxgibbs.flow._arguments import Examples
 from jaxgibbs.flow._describe import describe, state_names
 from jaxgibbs.flow._loss import mean_loss
-from jaxgibbs.flow._measure import Measurement, measure_examples
+from jaxgibbs.flow._measure import STATIC, Measurement, measure_examples
 from jaxgibbs.flow._plan import Plan, Probe, make_plan
 from jaxgibbs.networks import Variables
-
-_STATIC = {"static": True}
 
 
 class Keys(NamedTuple):
@@ -52,11 +50,11 @@ class Job:
 
     train: Examples
     splits: tuple[Examples, ...]
-    split_names: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
-    plan: Plan = dataclasses.field(metadata=_STATIC)
-    penalty: Probe | None = dataclasses.field(metadata=_STATIC)
-    optimizer: optax.GradientTransformation = dataclasses.field(metadata=_STATIC)
-    batch_size: int = dataclasses.field(metadata=_STATIC)
+    split_names: tuple[str, ...] = dataclasses.field(metadata=STATIC)
+    plan: Plan = dataclasses.field(metadata=STATIC)
+    penalty: Probe | None = dataclasses.field(metadata=STATIC)
+    optimizer: optax.GradientTransformation = dataclasses.field(metadata=STATIC)
+    batch_size: int = dataclasses.field(metadata=STATIC)
 
     @property
     def steps_per_epoch(self) -> int:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxgibbs import _labels
+from jaxgibbs import _labels, _sums
 
 Loss = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -21,9 +21,4 @@ def mean_loss(loss: Loss | None, logits: jax.Array, y: jax.Array) -> jax.Array:
             f"but for {len(y)} examples it returned {jax.tree.map(jnp.shape, losses)} as its shape."
         )
     spoiler = jnp.where((y == _labels.INVALID).any(), jnp.nan, 1.0)
-    return losses.astype(logits.dtype).mean() * spoiler
-
-
-def summed_loss(loss: Loss | None, logits: jax.Array, y: jax.Array) -> jax.Array:
-    """Example by example, so that no loss depends on how they are batched."""
-    return jax.vmap(lambda row, label: mean_loss(loss, row[None], label[None]))(logits, y).sum()
+    return _sums.mean(losses.astype(logits.dtype)) * spoiler

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgibbs import _checks, information
-from jaxgibbs._sums import Total, sum_over_chunks
+from jaxgibbs._sums import Total, map_over_chunks, sum_over_chunks
 from jaxgibbs.flow import _arguments, _estimates
 from jaxgibbs.flow._arguments import Examples
-from jaxgibbs.flow._loss import Loss, summed_loss
+from jaxgibbs.flow._loss import Loss, mean_loss
 from jaxgibbs.flow._plan import Diagnostic, Plan, Probe, make_plan
 from jaxgibbs.information._ceilings import from_limits, own_limit
 from jaxgibbs.networks import Network, Variables
 
-_STATIC = {"static": True}
+STATIC = {"static": True}
 # Folded into a measurement's key. Each layer's depth is too, and stays far below it.
 _SHUFFLE = 2**31 - 1
 
@@ -53,10 +53,10 @@ class Measurement:
     diagnostics: dict[str, jax.Array]
     diverged: jax.Array
     ceilings: information.Ceilings
-    layers: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
-    widths: tuple[int, ...] = dataclasses.field(metadata=_STATIC)
-    estimators: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
-    settings: str = dataclasses.field(metadata=_STATIC, repr=False)
+    layers: tuple[str, ...] = dataclasses.field(metadata=STATIC)
+    widths: tuple[int, ...] = dataclasses.field(metadata=STATIC)
+    estimators: tuple[str, ...] = dataclasses.field(metadata=STATIC)
+    settings: str = dataclasses.field(metadata=STATIC, repr=False)
 
 
 def measure(
@@ -131,7 +131,12 @@ def measure_examples(
 
     with jax.default_matmul_precision("highest"):
         summarize = functools.partial(_summarize, plan, variables)
-        loss, correct, states = sum_over_chunks(summarize, x, *labelings)
+        cross_entropy, correct, states = sum_over_chunks(summarize, x, *labelings)
+        loss = cross_entropy.value / len(x)
+        if plan.loss is not None:
+            # A user's loss need not be a sum over chunks: it may weigh the classes, for one.
+            logits = map_over_chunks(lambda chunk: plan.net.apply(variables, chunk)["logits"], x)
+            loss = mean_loss(plan.loss, logits, y)
         bits = jnp.array(
             [[estimate(each, index) for _, each in plan.estimators] for index in range(len(keys))]
         )
@@ -141,9 +146,9 @@ def measure_examples(
 
     checked = jax.tree.leaves((loss, variables["params"]))
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in checked]).all()
-    bits, mean_loss, accuracy, diagnostics = jax.tree.map(
+    bits, loss, accuracy, diagnostics = jax.tree.map(
         lambda values: jnp.where(finite, values, jnp.nan),
-        (bits, loss.value / len(x), correct.value / len(x), diagnostics),
+        (bits, loss, correct.value / len(x), diagnostics),
     )
     i_x, i_y, i_xbar = jnp.unstack(bits[:, :, 0], axis=-1)
     return Measurement(
@@ -151,7 +156,7 @@ def measure_examples(
         i_y=i_y,
         i_xbar=i_xbar,
         i_y_shuffled=bits[:, :, 1, 1] if plan.baseline else None,
-        loss=mean_loss,
+        loss=loss,
         accuracy=accuracy,
         diagnostics=diagnostics,
         diverged=~finite,
@@ -166,9 +171,9 @@ def measure_examples(
 def _summarize(
     plan: Plan, variables: Variables, x: jax.Array, *labelings: jax.Array
 ) -> tuple[Total, Total, list[list[information.GibbsState]]]:
-    """One chunk's loss and correct answers, and its Gibbs states by layer and labeling."""
+    """One chunk's cross-entropy and correct answers, and its Gibbs states by layer and labeling."""
     layers, y = plan.net.apply(variables, x), labelings[0]
-    loss = summed_loss(plan.loss, layers["logits"], y)
+    loss = len(y) * mean_loss(None, layers["logits"], y)
     correct = (layers["logits"].argmax(axis=1) == y).sum(dtype=loss.dtype)
     streams = any(estimator is information.gibbs for _, estimator in plan.estimators)
     state = functools.partial(information.gibbs_state, num_classes=plan.num_classes)
@@ -181,5 +186,7 @@ def _summarize(
 
 def _ceilings(plan: Plan, y: jax.Array) -> information.Ceilings:
     widths = np.array([layer.width for layer in plan.layers])
-    limits = np.array([[own_limit(each, width) for _, each in plan.estimators] for width in widths])
+    limits = np.array(
+        [[own_limit(each, len(y), width) for _, each in plan.estimators] for width in widths]
+    )
     return from_limits(y, widths, limits, num_classes=plan.num_classes)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from jaxgibbs import information
 from jaxgibbs.flow import _arguments
@@ -29,6 +30,7 @@ class Plan(NamedTuple):
     """Hashable, since it decides what is compiled."""
 
     net: Network
+    weights: int
     num_classes: int
     layers: tuple[Layer, ...]
     loss: Loss | None
@@ -43,8 +45,8 @@ class Plan(NamedTuple):
             kind: {name: describe(function) for name, function in getattr(self, kind)}
             for kind in ("estimators", "diagnostics", "probes")
         }
-        loss = self.loss and describe(self.loss)
-        return json.dumps({"network": describe(self.net.init), "loss": loss, **functions})
+        network = {"network": describe(self.net.init), "weights": self.weights}
+        return json.dumps({**network, "loss": self.loss and describe(self.loss), **functions})
 
 
 def make_plan(
@@ -71,6 +73,7 @@ def make_plan(
     _arguments.require_function_or_none(loss, "loss", "loss(logits, labels)")
     return Plan(
         net=net,
+        weights=sum(math.prod(jnp.shape(leaf)) for leaf in jax.tree.leaves(variables["params"])),
         num_classes=shapes["logits"][1],
         layers=_chosen_layers(layers, shapes, len(x)),
         loss=loss,

@@ -18,7 +18,7 @@ from jaxgibbs.flow._measure import Measurement
 if TYPE_CHECKING:
     import xarray as xr
 
-_AXES = ("seed", "step", "split", "layer", "estimator")
+AXES = ("seed", "step", "split", "layer", "estimator")
 _LIBRARIES = ("jaxgibbs", "jax", "jaxlib", "flax", "optax", "numpy", "xarray")
 _NAMES_AND_UNITS = {
     "i_x": ("I(X;F)", "bits"),
@@ -58,7 +58,7 @@ def dataset(
         labels["loss"] = {"long_name": "loss"}
     measured = {name: getattr(table, name) for name in labels} | table.diagnostics
     variables: dict[str, Any] = {
-        name: (_AXES[: values.ndim], values, labels.get(name, {}))
+        name: (AXES[: values.ndim], values, labels.get(name, {}))
         for name, values in measured.items()
         if values is not None
     }
@@ -84,7 +84,7 @@ def _ceiling(name: str, values: np.ndarray) -> xr.Variable:
     import xarray as xr
 
     attrs = {"long_name": _CEILING_NAMES[name], "units": "bits"}
-    ceiling = xr.Variable(_AXES[: values.ndim], values, attrs)
+    ceiling = xr.Variable(AXES[: values.ndim], values, attrs)
     # A user's loop may measure other examples for each seed or step. Those axes then stay.
     for axis in ("seed", "step", "split") if name == "log_units" else ("seed", "step"):
         if ceiling.broadcast_equals(first := ceiling.isel({axis: 0})):

@@ -12,7 +12,7 @@ import optax
 from jaxgibbs import _checks, information
 from jaxgibbs.flow._job import Job, State, make_job
 from jaxgibbs.flow._loss import Loss
-from jaxgibbs.flow._measure import Measurement
+from jaxgibbs.flow._measure import STATIC, Measurement
 from jaxgibbs.flow._plan import Diagnostic, Probe
 from jaxgibbs.flow._steps import steps_to_measure
 from jaxgibbs.networks import Network, Variables
@@ -34,7 +34,7 @@ class History(Measurement):
 
     step: jax.Array
     epoch: jax.Array
-    splits: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    splits: tuple[str, ...] = dataclasses.field(metadata=STATIC)
 
 
 def run(

@@ -16,7 +16,7 @@ from jaxgibbs.information._estimator import Information
 _MOST_BINS = 2**15  # its square must fit in an int32
 
 
-@at_most(lambda units, options: units * math.log2(options["bins"]))
+@at_most(lambda examples, units, options: units * math.log2(options["bins"]))
 def adaptive_binned(
     activations: Any, labels: Any, *, num_classes: int | None = None, bins: int = 30
 ) -> Information:

@@ -18,7 +18,7 @@ from jaxgibbs.information._estimator import Information
 _DEFAULT_BINS = 30
 
 
-def _limit(units: int, options: Mapping[str, Any]) -> float:
+def _limit(examples: int, units: int, options: Mapping[str, Any]) -> float:
     if options["width"] is not None:
         return math.inf
     return units * math.log2(options["bins"] or _DEFAULT_BINS)

@@ -42,7 +42,8 @@ def bottleneck_curve(
     Args:
         joint: (values of X, values of Y), probabilities or counts.
         betas: positive; by default 50 from 1 to 1,000, closest together near 1.
-        clusters: how many values F has. As many as X suffice; by default that, up to 128.
+        clusters: how many values F has. As many as X suffice; by default that, up to 128
+            or twice the values of Y, whichever is more.
         iterations: the most for one beta.
 
     The label is one of the input's two bits, so the curve turns at (1, 1):
@@ -57,8 +58,9 @@ def bottleneck_curve(
     betas = _reals.array(0.99 + np.geomspace(0.01, 999.01) if betas is None else betas, "betas")
     if betas.ndim > 1 or betas.size == 0:
         raise ValueError(f"betas must be one or more numbers, but has shape {betas.shape}.")
-    clusters = _DEFAULT_CLUSTERS if clusters is None else _checks.whole_number(clusters, "clusters")
-    clusters, dtype = min(clusters, len(joint)), _reals.dtype_of(joint)
+    clusters = max(_DEFAULT_CLUSTERS, 2 * joint.shape[1]) if clusters is None else clusters
+    clusters = min(_checks.whole_number(clusters, "clusters"), len(joint))
+    dtype = _reals.dtype_of(joint)
     _memory.require(
         _ARRAYS_HELD * len(joint) * clusters * dtype.itemsize,
         f"A channel from {len(joint):,} values to {clusters:,} clusters",

@@ -15,7 +15,7 @@ from jaxgibbs.information import _arguments
 from jaxgibbs.information._estimator import Estimator
 
 Function = TypeVar("Function", bound=Estimator)
-Limit = Callable[[int, Mapping[str, Any]], float]
+Limit = Callable[[int, int, Mapping[str, Any]], float]
 
 
 class Ceilings(NamedTuple):
@@ -37,7 +37,7 @@ class Ceilings(NamedTuple):
 
 
 def at_most(limit: Limit) -> Callable[[Function], Function]:
-    """Gives an estimator a limit of its own, in bits, from the units and its keyword options."""
+    """Gives an estimator a limit of its own, in bits, from the examples, units and options."""
 
     def attach(estimator: Any) -> Any:
         estimator.own_limit = limit
@@ -57,7 +57,7 @@ def ceilings(
 
     An estimate at its ceiling is set by the number of examples, of units or of classes, and is at
     best a lower bound. No estimate passes log2(examples). Gibbs also stops at log2(units), bins at
-    `units * log2(bins)`, and matrix Rényi at log2(block_size).
+    `units * log2(bins)`, and matrix Rényi at log2 of the examples in a block.
 
     Args:
         activations: (examples, ...). Only their shape is read.
@@ -74,10 +74,11 @@ def ceilings(
     indices, num_classes = _arguments.labels_and_classes(labels, num_classes)
     _checks.same_length(activations, indices, "activations")
     units = math.prod(activations.shape[1:])
-    return from_limits(indices, units, own_limit(estimator, units), num_classes=num_classes)
+    limit = own_limit(estimator, len(indices), units)
+    return from_limits(indices, units, limit, num_classes=num_classes)
 
 
-def own_limit(estimator: Estimator | None, units: int) -> float:
+def own_limit(estimator: Estimator | None, examples: int, units: int) -> float:
     """What `at_most` gave the estimator, for the options that are bound to it."""
     function: Any = estimator
     while isinstance(function, functools.partial):
@@ -85,7 +86,8 @@ def own_limit(estimator: Estimator | None, units: int) -> float:
     if estimator is None or not hasattr(function, "own_limit"):
         return math.inf
     parameters = inspect.signature(estimator).parameters
-    return function.own_limit(units, {name: each.default for name, each in parameters.items()})
+    options = {name: each.default for name, each in parameters.items()}
+    return function.own_limit(examples, units, options)
 
 
 @guarded

@@ -89,7 +89,7 @@ def gibbs_log_probs(activations: Any) -> jax.Array:
     return log_probs
 
 
-@at_most(lambda units, options: math.log2(units))
+@at_most(lambda examples, units, options: math.log2(units))
 def gibbs(activations: Any, labels: Any, *, num_classes: int | None = None) -> Information:
     """The information in a layer's Gibbs measure `P = softmax(activations)`, in bits.
 

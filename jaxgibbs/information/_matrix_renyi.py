@@ -19,7 +19,11 @@ _MATRICES_HELD = 12
 _MOST_DOUBT_BITS = 0.01
 
 
-@at_most(lambda units, options: math.log2(options["block_size"]))
+def _blocks(examples: int, block_size: Any) -> int:
+    return -(-examples // _checks.whole_number(block_size, "block_size", minimum=2))
+
+
+@at_most(lambda n, units, options: math.log2(n / _blocks(n, options["block_size"])))
 def matrix_renyi(
     activations: Any,
     labels: Any,
@@ -45,7 +49,8 @@ def matrix_renyi(
         num_classes: needed only when the labels are traced.
         order: of the entropy; 1 is Shannon's. At other orders I(Y;F) need not lie in [0, H(Y)].
         width: of the kernel; by default the median distance within each block.
-        block_size: the most examples in a block. I(X;F) cannot pass its logarithm.
+        block_size: the most examples in a block. Blocks are made as few and as even as can be,
+            and I(X;F) grows with their size, so compare splits whose blocks are equally large.
 
     Raises:
         ValueError: if rounding leaves over 0.01 bits in doubt, as it can at orders below 1.
@@ -56,7 +61,7 @@ def matrix_renyi(
     matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
     order = _reals.positive(order, "order")
     width = None if width is None else _reals.positive(width, "width")
-    blocks = -(-len(matrix) // _checks.whole_number(block_size, "block_size", minimum=2))
+    blocks = _blocks(len(matrix), block_size)
     size = -(-len(matrix) // blocks)
     _memory.require(
         _MATRICES_HELD * size**2 * matrix.dtype.itemsize,

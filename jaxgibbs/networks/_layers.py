@@ -53,7 +53,7 @@ def _sown(sowing: Callable[[], tuple[jax.Array, list[Any]]]) -> tuple[jax.Array,
     if _is_softmax(traced.jaxpr, logits_var):
         raise ValueError(
             "The model ends in a softmax, but the loss and the Gibbs measure need logits. "
-            "Remove it, or pass logits=jax.numpy.log."
+            "Remove it, or pass logits=lambda p: jnp.log(p + 1e-30)."
         )
     found = []
     paths = [path for path, _ in jax.tree.leaves_with_path(sown)]
@@ -90,6 +90,8 @@ def _is_softmax(jaxpr: Any, var: Any) -> bool:
     _, equation = _producer(jaxpr, var)
     if inner := _inner(equation, var):
         return _is_softmax(*inner)
+    if equation and equation.primitive.name in ("convert_element_type", "reshape", "squeeze"):
+        return _is_softmax(jaxpr, equation.invars[0])
     if equation is None or equation.primitive.name != "div":
         return False
     _, numerator = _producer(jaxpr, equation.invars[0])

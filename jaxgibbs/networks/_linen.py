@@ -13,6 +13,7 @@ from jaxgibbs.networks import _layers, _modes
 from jaxgibbs.networks._network import Layers, Network, Variables
 
 _LINEAR = (nn.Dense, nn.DenseGeneral, nn.Einsum, nn.Conv, nn.ConvLocal, nn.ConvTranspose)
+_NOT_LAYERS = ("losses", "metrics", "perturbations")
 
 
 class _Mode(NamedTuple):
@@ -62,38 +63,51 @@ def from_linen(
 
 def _mode(module: nn.Module, given: Any, option: str, *, training: bool) -> _Mode:
     switches = _modes.switches(training=training)
-    fields = {field.name: getattr(module, field.name) for field in dataclasses.fields(module)}
     # Flax's custom is that a switch comes either as a field or as an argument, never as both.
-    offered = {name: value for name, value in switches.items() if fields.get(name) is None}
+    offered = {name: on for name, on in switches.items() if _fields(module).get(name) is None}
     kwargs = _modes.call_kwargs(module, offered, given, option)
-    changes: dict[str, Any] = {
-        name: value
-        for name, value in switches.items()
-        if name in fields and isinstance(fields[name], bool | None) and name not in kwargs
-    }
-    switched = given is not None or bool(kwargs or changes)
-    return _Mode(module.clone(**changes), kwargs, switched)
+    changes = _switched_fields(module, {n: on for n, on in switches.items() if n not in kwargs})
+    return _Mode(module.clone(**changes), kwargs, given is not None or bool(kwargs or changes))
+
+
+def _fields(holder: Any) -> dict[str, Any]:
+    fields = dataclasses.fields(holder)
+    return {f.name: getattr(holder, f.name) for f in fields if f.init and f.name != "parent"}
+
+
+def _switched_fields(holder: Any, switches: dict[str, bool]) -> dict[str, Any]:
+    """New values for a dataclass's switches, and for any configuration in it that has some."""
+    changes: dict[str, Any] = {}
+    for name, value in _fields(holder).items():
+        is_config = dataclasses.is_dataclass(value) and not isinstance(value, type | nn.Module)
+        if name in switches and isinstance(value, bool | None):
+            changes[name] = switches[name]
+        elif is_config and (inner := _switched_fields(value, switches)):
+            changes[name] = dataclasses.replace(value, **inner)
+    return changes
 
 
 def _init_linen(module: nn.Module, kwargs: dict[str, Any], key: jax.Array, x: Any) -> Variables:
-    rngs = {"params": key, "dropout": jax.random.fold_in(key, 1)}
-    return _without_sown(module.init(rngs, x, **kwargs))
+    variables = module.init({"params": key, "dropout": jax.random.fold_in(key, 1)}, x, **kwargs)
+    return _without_sown(module, kwargs, variables, x)
 
 
 def _apply(mode: _Mode, select: Any, variables: Variables, x: Any) -> Layers:
-    variables = _without_sown(variables)
+    variables = _without_sown(mode.module, mode.kwargs, variables, x)
 
     def sowing() -> tuple[jax.Array, list[Any]]:
-        fresh = flax.core.DenyList([*variables, "params", "perturbations"])
+        fresh = flax.core.DenyList([*variables, "params", *_NOT_LAYERS])
         output, sown = mode.module.apply(variables, x, mutable=fresh, **mode.kwargs)
-        if "batch_stats" in sown:
-            raise ValueError('The variables lack "batch_stats". Pass all that the model has.')
+        # A collection that the module needs would have been initialised anew, without a word.
+        others = [name for name in sown if name != "intermediates"]
+        if others and not _runs(mode.module, mode.kwargs, variables, x):
+            raise ValueError(f"The variables lack some of {others}. Pass all that the model has.")
         return _layers.checked_logits(output, select), list(sown.values())
 
     def watching(watch: _layers.Watcher) -> jax.Array:
         def intercept(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
             if isinstance(context.module, _LINEAR) and context.method_name == "__call__":
-                watch("/".join(context.module.path), args[0] if args else kwargs["inputs"])
+                watch("/".join(context.module.path), (*args, *kwargs.values())[0])
             return call(*args, **kwargs)
 
         with nn.intercept_methods(intercept):
@@ -112,15 +126,12 @@ def _train(
     mode: _Mode, select: Any, key: jax.Array, variables: Variables, x: Any
 ) -> tuple[jax.Array, Variables]:
     def require_switch(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        if not mode.switched and isinstance(context.module, nn.Dropout | nn.BatchNorm):
-            raise ValueError(
-                f"{type(mode.module).__name__} has a {type(context.module).__name__}, but no known "
-                "switch for training mode. Give train_kwargs and eval_kwargs, or train_kwargs={} "
-                "to train it as it is."
-            )
+        layer = context.module
+        if not mode.switched and (isinstance(layer, nn.BatchNorm) or _modes.has_dropout(layer)):
+            raise _modes.no_switch(mode.module, layer)
         return call(*args, **kwargs)
 
-    variables = _without_sown(variables)
+    variables = _without_sown(mode.module, mode.kwargs, variables, x)
     # Flax takes any stream that is not named here from "params".
     rngs = dict(zip(("params", "dropout"), jax.random.split(key), strict=True))
     state = [name for name in variables if name != "params"]
@@ -129,12 +140,25 @@ def _train(
     return _layers.checked_logits(output, select), {**variables, **updated}
 
 
-def _without_sown(variables: Variables) -> dict[str, Any]:
+def _without_sown(
+    module: nn.Module, kwargs: dict[str, Any], variables: Variables, x: Any
+) -> dict[str, Any]:
     """Drops what an earlier call left behind: it is no state, and would grow with every call."""
 
-    def is_sown(name: str, collection: Any) -> bool:
-        entries = jax.tree.leaves(collection, is_leaf=lambda node: isinstance(node, tuple))
-        tuples = bool(entries) and all(isinstance(entry, tuple) for entry in entries)
-        return name in ("intermediates", "perturbations") or (tuples and name != "params")
+    def is_state(name: str) -> bool:
+        if name in ("params", "batch_stats", "intermediates"):
+            return name != "intermediates"
+        return not _runs(module, kwargs, {n: v for n, v in variables.items() if n != name}, x)
 
-    return {name: each for name, each in variables.items() if not is_sown(name, each)}
+    return {name: collection for name, collection in variables.items() if is_state(name)}
+
+
+def _runs(module: nn.Module, kwargs: dict[str, Any], variables: Variables, x: Any) -> bool:
+    """Whether the module needs no other collections than these."""
+    key = jax.random.key(0)
+    options = {"rngs": {"params": key, "dropout": key}, "mutable": list(variables), **kwargs}
+    try:
+        jax.eval_shape(lambda: module.apply(variables, x, **options))
+    except (flax.errors.ScopeCollectionNotFound, flax.errors.ModifyScopeVariableError):
+        return False
+    return True

@@ -36,3 +36,16 @@ def call_kwargs(model: Any, offered: Mapping[str, Any], given: Any, option: str)
             f"Give the others that it needs in {option}."
         ) from None
     return kwargs
+
+
+def has_dropout(module: Any) -> bool:
+    """Whether this is a dropout or an attention layer, of either kind of Flax, that drops any."""
+    rate = getattr(module, "rate" if type(module).__name__ == "Dropout" else "dropout_rate", 0)
+    return hasattr(module, "deterministic") and isinstance(rate, float | int) and rate > 0
+
+
+def no_switch(model: Any, layer: Any) -> ValueError:
+    return ValueError(
+        f"{type(model).__name__} has a {type(layer).__name__}, but no known switch puts it in "
+        "training mode. Give train_kwargs and eval_kwargs, or train_kwargs={} to train it as it is."
+    )

@@ -98,7 +98,7 @@ def _curves(values: xr.DataArray, ax: Axes | None) -> tuple[Figure, Axes]:
         ax.fill_between(epochs, low, high, color=color, alpha=0.2, linewidth=0)
     if scale := _style.log_scale(epochs):
         ax.set_xscale("symlog", **scale)
-    ax.margins(x=0, y=0.07)
+    ax.margins(x=0, y=0.09)
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.set_xlabel("epoch")
     return figure, ax

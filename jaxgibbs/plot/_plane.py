@@ -55,7 +55,7 @@ def information_plane(
     if "i_y_shuffled" in result:
         x, y = (result[name].values[:, -1].mean(axis=0) for name in ("i_x", "i_y_shuffled"))
         ax.scatter(x, y, s=110, marker="x", color=colors, linewidths=1.5, gid="baseline")
-        ax.scatter([], [], marker="x", color="0.35", label="shuffled labels")
+        ax.scatter([], [], marker="x", color="0.35", label="shuffled labels, last epoch")
     if bottleneck is not None:
         order = np.argsort(np.asarray(bottleneck.i_x))
         points = (
@@ -67,7 +67,7 @@ def information_plane(
         _style.draw_ceilings(ax, result, "i_y")
     if colorbar:
         figure.colorbar(shaded, ax=ax, label="epoch")
-    ax.margins(y=0.07)
+    ax.margins(y=0.09)
     ax.ticklabel_format(useOffset=False)
     ax.set(xlabel=_style.label("i_x"), ylabel=_style.label("i_y"), title=_style.title(result))
     _style.legend(ax, seeds)

@@ -71,6 +71,7 @@ def draw_ceilings(ax: Axes, result: xr.Dataset, quantity: str, *, vertical: bool
         ]
         line = (ax.axvline if vertical else ax.axhline)(bits, color=color, linestyle=":", zorder=0)
         line.set_gid("ceiling")
+        ax.autoscale_view()  # or a line just inside the limits leaves its name no room
         place: dict[str, Any] = (
             {"xy": (0, 0), "xytext": (-2, 3), "rotation": 90, "ha": "right", "va": "bottom"}
             if vertical

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgibbs import information
+from jaxgibbs.flow._result import AXES
 
 if TYPE_CHECKING:
     import xarray as xr
 
-AXES = ("seed", "step", "split", "layer", "estimator")
 _REQUIRED = {"i_x": AXES, "i_y": AXES, "i_xbar": AXES, "loss": AXES[:3], "accuracy": AXES[:3]}
 # Results in format 1 have none of these.
 _OPTIONAL = dict.fromkeys(("i_y_shuffled", *information.Ceilings._fields), AXES)

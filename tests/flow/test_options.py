@@ -108,6 +108,17 @@ def test_a_loss_is_trained_on_and_reported_and_a_penalty_only_trained_on(loss):
     assert flow.collect(history).loss.attrs == {"long_name": "loss"}
 
 
+def test_a_loss_that_weighs_the_classes_is_reported_for_the_whole_split():
+    def weighted(logits, labels):
+        weights = 1.0 + 9 * (labels == 2)
+        return weights @ squared_errors(logits, labels).sum(axis=1) / weights.sum()
+
+    (x, y), variables = blobs(600), LINEAR.init(KEY, X)
+    found = flow.measure(LINEAR, variables, (x, y), loss=weighted)
+    errors = ((x @ np.array(variables["params"]) - np.eye(3)[y]) ** 2).sum(axis=1)
+    assert_allclose(found.loss, np.average(errors, weights=np.where(y == 2, 10, 1)), rtol=1e-5)
+
+
 def test_a_penalty_on_i_xbar_moves_it_either_way():
     def final_i_xbar(weight):
         def penalty(variables, layers, labels):

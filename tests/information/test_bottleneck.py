@@ -49,6 +49,10 @@ def test_a_label_that_the_input_fixes_costs_its_own_entropy():
     assert_allclose([curve.i_x, curve.i_y], [[0, 1.5, 1.5]] * 2, atol=1e-4)
 
 
+def test_many_labels_get_enough_clusters():
+    assert_allclose(information.bottleneck_curve(np.eye(200), [5]).i_y, np.log2(200), atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("joint", "betas", "message"),
     [

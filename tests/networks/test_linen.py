@@ -1,3 +1,5 @@
+import dataclasses
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -97,7 +99,7 @@ def test_training_drops_out_and_updates_statistics_and_measuring_does_neither():
     layers = net.apply(variables, IMAGES)
     assert list(layers) == ["Dense_0:in", "logits"]
     assert_allclose(layers["logits"], CNN().apply(variables, IMAGES, train=False), atol=1e-6)
-    with pytest.raises(ValueError, match='lack "batch_stats"'):
+    with pytest.raises(ValueError, match=r"lack .*batch_stats"):
         net.apply({"params": variables["params"]}, IMAGES)
 
 
@@ -143,19 +145,53 @@ def test_a_switch_is_found_by_name_or_given():
         def __call__(self, x):
             return nn.Dropout(0.5, deterministic=self.deterministic)(nn.Dense(3)(x))
 
+    @dataclasses.dataclass(frozen=True)
+    class Config:
+        deterministic: bool = False
+
+    class Configured(nn.Module):
+        config: Config
+
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dropout(0.5)(nn.Dense(3)(x), self.config.deterministic)
+
+    def attending(self, x, testing=True):
+        return nn.MultiHeadDotProductAttention(1, dropout_rate=0.5, deterministic=testing)(x)
+
     def unusual(self, x, mode="test"):
         return nn.Dropout(0.5, deterministic=mode == "test")(nn.Dense(3)(x))
 
     for net in (
         networks.from_linen(Field()),
+        networks.from_linen(Configured(Config())),
         networks.from_linen(Field(deterministic=False)),
         networks.from_linen(compact(unusual), train_kwargs={"mode": "learn"}),
     ):
         variables = net.init(KEY, X)
         assert 0.3 < np.mean(net.train(KEY, variables, X)[0] == 0) < 0.7
         assert np.all(net.apply(variables, X)["logits"])
-    with pytest.raises(ValueError, match="has a Dropout, but no known switch"):
-        networks.from_linen(compact(unusual)).train(KEY, variables, X)
+    for call in (unusual, attending):
+        net = networks.from_linen(compact(call))
+        with pytest.raises(ValueError, match="but no known switch"):
+            net.train(KEY, net.init(KEY, X), X)
+
+
+def test_state_is_told_from_sown_values_by_whether_the_model_needs_it():
+    def call(self, x):
+        (shift,) = self.variable("constants", "shift", lambda: (jnp.zeros(()),)).value
+        self.sow("kept", "last", x + shift, reduce_fn=lambda old, new: new, init_fn=lambda: 0)
+        self.sow("losses", "size", abs(x).sum(axis=1))
+        return nn.Dense(3)(x)
+
+    net = networks.from_linen(compact(call))
+    variables = net.init(KEY, X)
+    assert set(variables) == set(net.train(KEY, variables, X)[1]) == {"params", "constants"}
+    layers = net.apply(variables | {"constants": {"shift": (2.0,)}}, X)
+    assert list(layers) == ["last", "logits"]
+    assert_allclose(layers["last"], X + 2)
+    with pytest.raises(ValueError, match=r"lack .*constants"):
+        net.apply({"params": variables["params"]}, X)
 
 
 def test_logits_can_be_picked_out_of_another_output():
@@ -181,6 +217,11 @@ class Silent(nn.Module):
         (compact(lambda self, x, mask: x), TypeError, "'mask'.* in train_kwargs"),
         (compact(lambda self, x: (nn.Dense(3)(x), x)), TypeError, "a tuple .* logits="),
         (compact(lambda self, x: nn.softmax(nn.Dense(3)(x))), ValueError, "ends in a softmax"),
+        (
+            compact(lambda self, x: nn.softmax(nn.Dense(3)(x)).astype("bfloat16")),
+            ValueError,
+            "ends in a softmax",
+        ),
         (
             compact(lambda self, x: nn.Dropout(0.5)(nn.Dense(3)(x), False)),
             ValueError,

@@ -158,10 +158,49 @@ def test_a_switch_and_random_numbers_can_be_arguments():
     assert np.all(net.apply(variables, X)["logits"])
 
 
+class Odd(nnx.Module):
+    """Holds a Dict and a bare array, and has a switch of its own."""
+
+    def __init__(self, rngs):
+        self.heads = nnx.Dict({name: nnx.Linear(4, 3, rngs=rngs) for name in "ab"})
+        self.shift, self.is_training = jnp.ones((1, 4)), False
+        self.dropout = nnx.Dropout(0.5, rngs=rngs)
+
+    def __call__(self, x):
+        x = self.dropout(x + self.shift, deterministic=not self.is_training)
+        self.sow(nnx.Intermediate, "dropped", x)
+        return sum(head(x) for head in self.heads.values()) / len(self.heads)
+
+
+@pytest.mark.filterwarnings("ignore:Using 'Module.sow")
+def test_a_model_with_odd_parts_computes_the_same_even_after_it_has_sown():
+    model, net = Odd(nnx.Rngs(0)), networks.from_nnx(Odd)
+    expected = model(X)
+    for each in (net, networks.from_nnx(model)):
+        layers = each.apply(networks.nnx_variables(model), X)
+        assert_allclose(layers["logits"], expected, atol=1e-6)
+        assert list(layers) == ["dropped", "logits"]
+    assert not np.allclose(net.train(KEY, networks.nnx_variables(model), X)[0], expected, atol=0.1)
+
+
+class Overriding(nnx.Module):
+    def __init__(self, layer):
+        self.linear, self.layer = nnx.Linear(4, 4, rngs=nnx.Rngs(0)), layer
+
+    def __call__(self, x, testing=True):
+        return self.layer(self.linear(x), **{self.switch: testing})
+
+    @property
+    def switch(self):
+        return "deterministic" if isinstance(self.layer, nnx.Dropout) else "use_running_average"
+
+
 @pytest.mark.parametrize(
     ("model", "options", "error", "message"),
     [
         (nn.Dense(3), {}, TypeError, "use from_linen"),
+        (lambda rngs: Overriding(nnx.Dropout(0.5, rngs=rngs)), {}, ValueError, "no known switch"),
+        (lambda rngs: Overriding(nnx.BatchNorm(4, rngs=rngs)), {}, ValueError, "no known switch"),
         (MLP, {}, TypeError, "depth"),
         (lambda rngs: None, {}, TypeError, "made a NoneType"),
         (CNN, {"train_kwargs": {"train": True}}, TypeError, "unexpected keyword argument 'train'"),
