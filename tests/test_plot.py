@@ -111,6 +111,7 @@ def test_the_ceilings_that_apply_are_drawn_and_named(full_result):
     assert drawn("i_y", "bins", ceilings=False) == []
     plane = plot.information_plane(full_result, estimator="bins").axes[0]
     assert lines(plane, "ceiling")[0].get_xdata()[0] == bits(50)
+    assert max(plane.get_xlim()[0], plane.get_ylim()[0]) <= 0
 
 
 def test_the_baseline_and_the_bottleneck_curve_are_drawn(full_result):

@@ -71,7 +71,6 @@ def draw_ceilings(ax: Axes, result: xr.Dataset, quantity: str, *, vertical: bool
         ]
         line = (ax.axvline if vertical else ax.axhline)(bits, color=color, linestyle=":", zorder=0)
         line.set_gid("ceiling")
-        ax.autoscale_view()  # or a line just inside the limits leaves its name no room
         place: dict[str, Any] = (
             {"xy": (0, 0), "xytext": (-2, 3), "rotation": 90, "ha": "right", "va": "bottom"}
             if vertical
@@ -79,3 +78,6 @@ def draw_ceilings(ax: Axes, result: xr.Dataset, quantity: str, *, vertical: bool
         )
         text = names[0] if names else "estimator's limit"
         ax.annotate(text, xycoords=line, textcoords="offset points", color=color, size=8, **place)
+    # Zoomed in on a saturated estimate, its faint wiggles would pass for a finding.
+    ax.update_datalim([(0, 0)], updatex=vertical, updatey=not vertical)
+    ax.autoscale_view()
