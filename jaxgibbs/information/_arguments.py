@@ -60,9 +60,14 @@ def require_finite(require: Require, matrix: jax.Array) -> None:
     )
 
 
-def class_sizes(require: Require, indices: jax.Array, num_classes: int) -> jax.Array:
+def require_labels(require: Require, indices: jax.Array) -> None:
     require(indices != _labels.INVALID, "A label lies outside range(num_classes).")
-    return jnp.bincount(indices, length=num_classes)
+
+
+def own_class_sizes(require: Require, indices: jax.Array, num_classes: int) -> jax.Array:
+    """For each example, the size of its class."""
+    require_labels(require, indices)
+    return jnp.bincount(indices, length=num_classes)[indices]
 
 
 def positive(require: Require, value: Any, name: str, dtype: Any) -> jax.Array:

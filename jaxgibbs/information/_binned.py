@@ -126,7 +126,7 @@ def _by_count(
 def _bin_numbers(values: jax.Array, width: jax.Array) -> jax.Array:
     """Integers that are equal where floor(values / width) is."""
     values, width = jax.lax.stop_gradient((values, width))
-    # XLA divides by multiplying with a reciprocal, which can put 21 / 7 below 3.
+    # XLA divides by multiplying with a reciprocal, which can put 41 / 41 below 1.
     nearest = jnp.round(values / width)
     numbers = jnp.where(nearest * width > values, nearest - 1, nearest)
     # Where bins are finer than the floats, each value has its own.

@@ -88,7 +88,7 @@ def _correlations(
     require: Require, matrix: jax.Array, indices: jax.Array, *, num_classes: int, absolute: bool
 ) -> Correlations:
     rows, varies = _directions(require, matrix)
-    _arguments.class_sizes(require, indices, num_classes)
+    _arguments.require_labels(require, indices)
     sizes = jnp.bincount(indices, varies.astype(jnp.int32), length=num_classes).astype(rows.dtype)
     if absolute:
         of_any, of_own = sum_over_pairs(_magnitudes, rows, indices, symmetric=True)

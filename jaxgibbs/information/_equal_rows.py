@@ -21,8 +21,8 @@ def information_in_codes(
         jnp.bincount(first, length=len(first))[first].astype(dtype)
         for first in (group, group_in_class)
     )
-    sizes = _arguments.class_sizes(require, indices, num_classes)
-    return from_neighbors(of_any, of_own, sizes[indices])
+    sizes = _arguments.own_class_sizes(require, indices, num_classes)
+    return from_neighbors(of_any, of_own, sizes)
 
 
 def ordered_integers(values: jax.Array) -> jax.Array:

@@ -50,5 +50,5 @@ def _kde(
 ) -> Information:
     _arguments.require_finite(require, matrix)
     variance = _arguments.positive(require, variance, "variance", matrix.dtype)
-    sizes = _arguments.class_sizes(require, indices, num_classes)
-    return from_neighbors(*_mixture.neighbors(matrix, indices, variance), sizes[indices])
+    sizes = _arguments.own_class_sizes(require, indices, num_classes)
+    return from_neighbors(*_mixture.neighbors(matrix, indices, variance), sizes)

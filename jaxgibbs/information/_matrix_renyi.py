@@ -84,14 +84,14 @@ def _matrix_renyi(
     num_classes: int,
 ) -> Information:
     _arguments.require_finite(require, matrix)
-    _arguments.class_sizes(require, indices, num_classes)
+    _arguments.require_labels(require, indices)
     order = _arguments.positive(require, order, "order", matrix.dtype)
     if width is not None:
         width = _arguments.positive(require, width, "width", matrix.dtype)
 
     @jax.checkpoint
     def entropies(members: jax.Array) -> jax.Array:
-        """S(A), S(A * B) and S(B), each without and with what rounding could hide."""
+        """S(A), S(A * B) and S(B), and the first two again with what rounding could hide."""
         real, classes = members >= 0, indices[members]
         both_real = real[:, None] & real[None]
         same_class = both_real & (classes[:, None] == classes[None])

@@ -59,7 +59,7 @@ def _noisy_channel(
 ) -> Information:
     _arguments.require_finite(require, matrix)
     variance = _arguments.positive(require, variance, "variance", matrix.dtype)
-    sizes = _arguments.class_sizes(require, indices, num_classes)
+    sizes = _arguments.own_class_sizes(require, indices, num_classes)
 
     def neighbors(draw: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         key, sign = draw
@@ -68,4 +68,4 @@ def _noisy_channel(
 
     signs = jnp.tile(jnp.array([1, -1], matrix.dtype), len(keys))
     of_any, of_own = jax.lax.map(neighbors, (jnp.repeat(keys, 2), signs))
-    return from_neighbors(of_any, of_own, sizes[indices])
+    return from_neighbors(of_any, of_own, sizes)

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 _TILE_ROWS = 512
-_PADDING = -2  # the class of rows that fill the last tile
 
 Tile = Callable[[Any, Any], tuple[jax.Array, Callable[[], jax.Array]]]
 
@@ -29,13 +28,12 @@ def sum_over_pairs(
     count = -(-examples // _TILE_ROWS)
     size = -(-examples // count)
 
-    def tiled(array: jax.Array, **padding: Any) -> jax.Array:
+    def tiled(array: jax.Array, mode: str = "constant") -> jax.Array:
         widths = [(0, count * size - examples)] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, widths, **padding).reshape(count, size, *array.shape[1:])
+        return jnp.pad(array, widths, mode).reshape(count, size, *array.shape[1:])
 
     rows = jax.tree.map(lambda array: tiled(array, mode="edge"), rows)
-    classes = tiled(indices, constant_values=_PADDING)
-    real = tiled(jnp.ones(examples, bool))
+    classes, real = tiled(indices), tiled(jnp.ones(examples, bool))
 
     @jax.checkpoint
     def sums_of_tile(i: jax.Array, j: jax.Array) -> jax.Array:

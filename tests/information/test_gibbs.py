@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from jaxgibbs import information
+from references import reference_problem
 from support import reference_bits
 
 pytestmark = [pytest.mark.rounding, pytest.mark.usefixtures("strict_dtypes")]
@@ -53,11 +54,9 @@ def test_the_papers_tables(activation, expected):
 
 @pytest.mark.parametrize(("x64", "tolerance"), [(False, 1e-6), (True, 1e-9)])
 def test_known_values_in_either_precision(x64, tolerance):
-    i = np.arange(200)
-    y = i % 7 % 3
-    layer = 3 * np.tanh(np.sin(np.outer(i + 1, [1, 2.3, 3.7])) + 0.8 * (y[:, None] - 1))
+    layer, y = reference_problem()
     with jax.enable_x64(x64):
-        found = information.gibbs(layer, y)
+        found = information.gibbs(3 * layer, y)
     assert found.i_x.dtype == (np.float64 if x64 else np.float32)
     assert_allclose(found[:2], [0.514231244, 0.002407099], atol=tolerance, rtol=0)
 
