@@ -10,6 +10,7 @@ from jaxgibbs import (
     multiscale,
     networks,
     plot,
+    posterior,
 )
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "multiscale",
     "networks",
     "plot",
+    "posterior",
 ]

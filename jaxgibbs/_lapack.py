@@ -1,4 +1,4 @@
-"""Triangular solves, Cholesky, QR and eigenvalues that are safe under `vmap` on a CPU.
+"""Triangular solves, Cholesky, QR and spectra that are safe under `vmap` on a CPU.
 
 There, jaxlib's batched LAPACK kernels hand work to the thread pool that they run on, and wait for
 it. With as many of them in flight as there are cores, the program hangs for good. These run a batch
@@ -77,6 +77,12 @@ def eigenvalues(symmetric: jax.Array) -> jax.Array:
 def _eigenvalues_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Any, Any]:
     values, vectors = _one_at_a_time(lambda a: jnp.linalg.eigh(a))(*primals)
     return values, (vectors * jnp.matmul(*tangents, vectors, precision="highest")).sum(axis=0)
+
+
+def singular_axes(square: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The singular values, and the right singular vectors as columns. It has no derivative."""
+    _, values, rows = _one_at_a_time(lambda a: tuple(jnp.linalg.svd(a)))(square)
+    return values, rows.T
 
 
 def _solver(lower: bool, transpose: bool) -> Callable[[jax.Array, jax.Array], jax.Array]:

@@ -79,17 +79,18 @@ def sum_over_chunks(summarize: Callable[..., Totals], *arrays: Any) -> Totals:
     return jax.lax.fori_loop(0, full_chunks, add_chunk, totals)
 
 
-def map_over_chunks(function: Callable[[jax.Array], Any], array: jax.Array) -> Any:
-    """`function(array)`, for a function that treats each row alone and returns a pytree of rows."""
-    if len(array) <= CHUNK_ROWS:
-        return function(array)
+def map_over_chunks(function: Callable[..., Any], *arrays: Any, rows: int = CHUNK_ROWS) -> Any:
+    """`function(*arrays)`, for a function that treats each row alone and returns rows."""
+    length = len(arrays[0])
+    if length <= rows:
+        return function(*arrays)
 
     def write_chunk(index: jax.Array, outputs: Any) -> Any:
         # The last chunk overlaps the one before, so that all have one shape.
-        start = jnp.minimum(index * CHUNK_ROWS, len(array) - CHUNK_ROWS)
-        found = function(jax.lax.dynamic_slice_in_dim(array, start, CHUNK_ROWS))
+        start = jnp.minimum(index * rows, length - rows)
+        found = function(*(jax.lax.dynamic_slice_in_dim(array, start, rows) for array in arrays))
         write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
         return jax.tree.map(write, outputs, found)
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, array))
-    return jax.lax.fori_loop(0, -(-len(array) // CHUNK_ROWS), write_chunk, blank)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arrays))
+    return jax.lax.fori_loop(0, -(-length // rows), write_chunk, blank)

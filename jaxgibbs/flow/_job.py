@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import optax
 
 from jaxgibbs import _checks
+from jaxgibbs._examples import Examples, checked_examples, checked_inputs
 from jaxgibbs.flow import _arguments, _steps
-from jaxgibbs.flow._arguments import Examples
 from jaxgibbs.flow._describe import describe, state_names
 from jaxgibbs.flow._loss import mean_loss
 from jaxgibbs.flow._measure import STATIC, Measurement, measure_examples
 from jaxgibbs.flow._plan import Plan, Probe, make_plan
 from jaxgibbs.networks import Variables
+from jaxgibbs.networks._network import checked_network
 
 
 class Keys(NamedTuple):
@@ -194,7 +195,7 @@ def make_job(
     **measuring: Any,
 ) -> Job:
     """Checks the arguments of `run` and `sweep`, and puts the data on the device."""
-    net = _arguments.checked_network(net)
+    net = checked_network(net)
     if "rbg" in str(jax.random.key_impl(key)):
         raise ValueError(
             "Under vmap, an rbg key's numbers depend on the other seeds in the batch. "
@@ -206,7 +207,7 @@ def make_job(
     splits = {"train": train} if splits is None else splits
     _arguments.require_names(splits, "splits", '{"train": train, "test": test}')
 
-    x = _arguments.checked_inputs(train, "train")
+    x = checked_inputs(train, "train")
     batch_size = len(x) if batch_size is None else _checks.whole_number(batch_size, "batch_size")
     variables = jax.eval_shape(lambda key, x: net.init(key, x[:1]), key, x)
     plan = make_plan(net, variables, x, **measuring)
@@ -214,13 +215,13 @@ def make_job(
     def checked_split(name: str, data: Any) -> Examples:
         # The training inputs are usually measured too, and need no second copy.
         shared = isinstance(data, tuple | list) and len(data) == 2 and data[0] is train[0]
-        inputs = x if shared else _arguments.checked_inputs(data, name)
+        inputs = x if shared else checked_inputs(data, name)
         if inputs.shape[1:] != x.shape[1:]:
             raise ValueError(
                 f"Each {name} input has shape {inputs.shape[1:]}, but each training input has "
                 f"shape {x.shape[1:]}. They must agree."
             )
-        return _arguments.checked_examples(inputs, data[1], plan.num_classes, name)
+        return checked_examples(inputs, data[1], plan.num_classes, name)
 
     return Job(
         train=checked_split("train", train),

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgibbs import _checks, information
+from jaxgibbs._examples import Examples, checked_examples, checked_inputs
 from jaxgibbs._sums import Total, map_over_chunks, sum_over_chunks
-from jaxgibbs.flow import _arguments, _estimates
-from jaxgibbs.flow._arguments import Examples
+from jaxgibbs.flow import _estimates
 from jaxgibbs.flow._loss import Loss, mean_loss
 from jaxgibbs.flow._plan import Diagnostic, Plan, Probe, make_plan
 from jaxgibbs.information._ceilings import from_limits, own_limit
 from jaxgibbs.networks import Network, Variables
+from jaxgibbs.networks._network import checked_network
 
 STATIC = {"static": True}
 # Folded into a measurement's key. Each layer's depth is too, and stays far below it.
@@ -91,8 +92,8 @@ def measure(
     >>> found.layers, found.i_x.shape
     (('hidden_1', 'hidden_2', 'logits'), (3, 1))
     """
-    net = _arguments.checked_network(net)
-    x = _arguments.checked_inputs(data, "data")
+    net = checked_network(net)
+    x = checked_inputs(data, "data")
     plan = make_plan(
         net,
         variables,
@@ -104,7 +105,7 @@ def measure(
         diagnostics=diagnostics,
         probes=probes,
     )
-    examples = _arguments.checked_examples(x, data[1], plan.num_classes, "data")
+    examples = checked_examples(x, data[1], plan.num_classes, "data")
     for name, function in plan.estimators + plan.diagnostics:
         if key is None and _estimates.takes_key(function):
             raise TypeError(f"{name!r} is random. Pass key= to measure.")

@@ -2,8 +2,7 @@
 
 import json
 import math
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from jaxgibbs.flow import _arguments
 from jaxgibbs.flow._describe import describe
 from jaxgibbs.flow._loss import Loss
 from jaxgibbs.networks import Layers, Network, Variables
+from jaxgibbs.networks._network import layer_shapes
 
 Diagnostic = Callable[..., Any]
 Probe = Callable[[Variables, Layers, jax.Array], Any]
@@ -87,25 +87,13 @@ def make_plan(
 
 
 def _layer_shapes(net: Network, variables: Variables, x: jax.Array) -> dict[str, tuple[int, ...]]:
-    if not isinstance(variables, Mapping) or "params" not in variables:
-        raise TypeError(
-            'variables must be a mapping with the learned weights under "params". '
-            "For an NNX model, use networks.nnx_variables(model)."
-        )
-    layers = jax.eval_shape(net.apply, variables, x)
-    # JAX sorts the keys of a plain dict, which would lose the order of the layers.
-    if not isinstance(layers, OrderedDict) or list(layers)[-1:] != ["logits"]:
-        found = f" of {list(layers)}" if isinstance(layers, Mapping) else ""
-        raise TypeError(
-            'net.apply must return an OrderedDict of layers with "logits" last, '
-            f"but returned a {type(layers).__name__}{found}."
-        )
-    if layers["logits"].shape[:-1] != x.shape[:1]:
+    shapes = layer_shapes(net, variables, x)
+    if shapes["logits"][:-1] != x.shape[:1]:
         raise ValueError(
-            f"The logits have shape {layers['logits'].shape} for {len(x)} examples, "
+            f"The logits have shape {shapes['logits']} for {len(x)} examples, "
             "but need shape (examples, classes)."
         )
-    return {name: layer.shape for name, layer in layers.items()}
+    return shapes
 
 
 def _chosen_layers(

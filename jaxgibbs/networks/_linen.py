@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 
 from jaxgibbs.networks import _layers, _modes
-from jaxgibbs.networks._network import Layers, Network, Variables
+from jaxgibbs.networks._network import FlaxNetwork, Layers, Network, Variables
 
 _LINEAR = (nn.Dense, nn.DenseGeneral, nn.Einsum, nn.Conv, nn.ConvLocal, nn.ConvTranspose)
 _NOT_LAYERS = ("losses", "metrics", "perturbations")
@@ -54,7 +54,7 @@ def from_linen(
         )
     training = _mode(module, train_kwargs, "train_kwargs", training=True)
     evaluation = _mode(module, eval_kwargs, "eval_kwargs", training=False)
-    return Network(
+    return FlaxNetwork(
         init=functools.partial(_init_linen, training.module, training.kwargs),
         apply=jax.jit(functools.partial(_apply, evaluation, logits)),
         train=jax.jit(functools.partial(_train, training, logits)),

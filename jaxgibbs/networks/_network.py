@@ -24,3 +24,41 @@ class Network(NamedTuple):
     init: Callable[[jax.Array, Any], Variables]
     apply: Callable[[Variables, Any], Layers]
     train: Callable[[jax.Array, Variables, Any], tuple[jax.Array, Variables]] | None = None
+
+
+class FlaxNetwork(Network):
+    """One whose weights are laid out as Flax does it: by module, under Flax's names."""
+
+    __slots__ = ()
+
+
+def checked_network(net: Any) -> Network:
+    if not isinstance(net, Network):
+        raise TypeError(
+            f"net must be a networks.Network, such as networks.mlp((96, 32, 10)), "
+            f"but is a {type(net).__name__}. Adapt a Flax model with networks.from_linen or "
+            "networks.from_nnx."
+        )
+    return net
+
+
+def require_params(variables: Any) -> None:
+    if not isinstance(variables, Mapping) or "params" not in variables:
+        raise TypeError(
+            'variables must be a mapping with the learned weights under "params". '
+            "For an NNX model, use networks.nnx_variables(model)."
+        )
+
+
+def layer_shapes(net: Network, variables: Variables, x: Any) -> dict[str, tuple[int, ...]]:
+    """Found without computing anything."""
+    require_params(variables)
+    layers = jax.eval_shape(net.apply, variables, x)
+    # JAX sorts the keys of a plain dict, which would lose the order of the layers.
+    if not isinstance(layers, OrderedDict) or list(layers)[-1:] != ["logits"]:
+        found = f" of {list(layers)}" if isinstance(layers, Mapping) else ""
+        raise TypeError(
+            'net.apply must return an OrderedDict of layers with "logits" last, '
+            f"but returned a {type(layers).__name__}{found}."
+        )
+    return {name: layer.shape for name, layer in layers.items()}

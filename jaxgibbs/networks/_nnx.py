@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from jaxgibbs import _checks
 from jaxgibbs.networks import _layers, _modes
-from jaxgibbs.networks._network import Layers, Network, Variables
+from jaxgibbs.networks._network import FlaxNetwork, Layers, Network, Variables
 
 _WATCHER: contextvars.ContextVar[_layers.Watcher] = contextvars.ContextVar("watcher")
 
@@ -84,7 +84,7 @@ def from_nnx(
 
     # Under a trace, making a model costs no memory.
     jax.eval_shape(inspect_model, jax.random.key(0))
-    return Network(
+    return FlaxNetwork(
         init=functools.partial(_init_nnx, model),
         apply=jax.jit(functools.partial(_apply, modes[1])),
         train=jax.jit(functools.partial(_train, modes[0])),

@@ -1,16 +1,4 @@
-"""Bounds on the risk of Asadi & Abbe's residual network, from divergences at each scale.
-
-The *standing assumptions* are:
-
-- the network of `networks.residual` with d layers, and the loss `|h_d - y|^2`;
-- every weight matrix that can be drawn has spectral norm at most `1 / d`;
-- n independent examples, with `|x| <= R`, the `input_norm`, and `|y| <= B`, the `target_norm`;
-- a prior Q that does not depend on those examples.
-
-The bounds hold in expectation over the examples, so they are not certificates. No Gaussian meets
-the norm constraint. `kl_by_scale` holds d divergences in nats, finest first, under decimation of
-the layers. The constant `C = 2 sqrt(2) e R (e R + B)` is ours, not the paper's.
-"""
+"""Asadi & Abbe's bounds in expectation, under the standing assumptions of this package."""
 
 import functools
 import math
@@ -22,18 +10,6 @@ import jax.numpy as jnp
 
 from jaxgibbs import _checks, _reals
 from jaxgibbs._guard import Require, guarded
-
-__all__ = [
-    "data_processing_gain",
-    "excess_risk",
-    "excess_risk_gain",
-    "generalization_gap",
-    "hoeffding",
-    "layer_change",
-    "optimal_temperatures",
-    "single_scale",
-    "teacher_student_gain",
-]
 
 
 def layer_change(input_norm: Any, depth: int) -> jax.Array:

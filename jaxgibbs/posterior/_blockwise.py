@@ -1,0 +1,149 @@
+"""The two approximations. Each is a diagonal matrix: along the weights, or along a block's axes."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs import _lapack, gaussian
+from jaxgibbs._guard import Require, guarded
+from jaxgibbs.gaussian import _accuracy
+from jaxgibbs.posterior import _expansion, _jacobian, _spread
+from jaxgibbs.posterior._expansion import Batch, Expansion
+from jaxgibbs.posterior._layout import Layout
+from jaxgibbs.posterior._objective import Objective
+from jaxgibbs.posterior._spread import Axes, Solved
+
+# What solving holds, most of it for the accuracy check.
+_NUMBERS_PER_WEIGHT = 80
+# An SVD's error, in roundings of the largest singular value.
+_SVD_ROUNDINGS = 4
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Diagonal:
+    loss: jax.Array
+    gradient: jax.Array
+    curvatures: jax.Array
+
+    @staticmethod
+    def numbers(layout: Layout, examples: int, rows: int) -> tuple[int, int]:
+        return _NUMBERS_PER_WEIGHT * layout.size, 0
+
+    @classmethod
+    def of(cls, expansion: Expansion) -> "Diagonal":
+        return _diagonal(expansion)
+
+    def solve(self, expansion: Expansion, objective: Objective, *, with_mean: bool) -> Solved:
+        terms = _energy_terms(self, None, expansion, objective) if with_mean else ()
+        return _spread.solve_explicitly(gaussian.Quadratic(self.curvatures, *terms), objective)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Kronecker:
+    """Each block is the mean outer product of its inputs, times the summed one of its gradients."""
+
+    along_axes: Diagonal
+    axes: Axes
+
+    @property
+    def loss(self) -> jax.Array:
+        return self.along_axes.loss
+
+    @staticmethod
+    def numbers(layout: Layout, examples: int, rows: int) -> tuple[int, int]:
+        squares = sum(block.rows**2 + block.columns**2 for block in layout.blocks)
+        return 8 * squares + _NUMBERS_PER_WEIGHT * layout.size, 0
+
+    @staticmethod
+    def unsupported(layout: Layout, variables: Any) -> list[str]:
+        """Vectors, such as a norm's, are not among these: each gets its exact block."""
+        leaves = jax.tree.leaves(variables)
+        return [
+            layout.name(block.leaf)
+            for block in layout.blocks
+            if not block.positions and block.size not in (1, *leaves[block.leaf].shape)
+        ]
+
+    @classmethod
+    def of(cls, expansion: Expansion) -> "Kronecker":
+        return _kronecker(expansion)
+
+    def solve(self, expansion: Expansion, objective: Objective, *, with_mean: bool) -> Solved:
+        diagonal, axes = self.along_axes, self.axes
+        terms = _energy_terms(diagonal, axes, expansion, objective) if with_mean else ()
+        energy = gaussian.Quadratic(diagonal.curvatures, *terms)
+        solved = _spread.solve_explicitly(energy, objective, axes)
+        offset, free_energy = _checked(self, solved, objective, with_mean=with_mean)
+        return Solved(offset, solved.spread, free_energy)
+
+
+@guarded
+def _diagonal(require: Require, expansion: Expansion) -> Diagonal:
+    def summarize(batch: Batch) -> list[jax.Array]:
+        squares = [(a**2).T @ (g**2).sum(axis=1) for a, g in _jacobian.summed(batch.blocks)]
+        return [batch.losses.sum(), batch.gradient(), jnp.hstack([s.ravel() for s in squares])]
+
+    size = expansion.model.layout.size
+    sums = expansion.sum(summarize, [(), (size,), (size,)])
+    _expansion.require_finite(require, *sums)
+    return Diagonal(*sums)
+
+
+@guarded
+def _kronecker(require: Require, expansion: Expansion) -> Kronecker:
+    layout = expansion.model.layout
+
+    def add(state: Any, batch: Batch) -> Any:
+        sums, roots = state
+        sides = [tuple(block) for block in batch.blocks]
+        return (
+            _expansion.added(sums, [batch.losses.sum(), batch.gradient()]),
+            jax.tree.map(_expansion.extended_root, roots, jax.lax.stop_gradient(sides)),
+        )
+
+    blank = [(jnp.zeros((b.rows,) * 2), jnp.zeros((b.columns,) * 2)) for b in layout.blocks]
+    sums, roots = expansion.fold(add, (_expansion.zeros([(), (layout.size,)]), blank))
+    loss, gradient = _expansion.values(sums)
+    _expansion.require_finite(require, loss, gradient, *jax.tree.leaves(roots))
+    axes, curvatures = [], []
+    for block, pair in zip(layout.blocks, roots, strict=True):
+        (inputs, left), (units, right) = map(_lapack.singular_axes, pair)
+        applications = len(expansion.examples.x) * max(block.positions, 1)
+        axes.append((left, right))
+        curvatures.append(jnp.outer(inputs**2 / applications, units**2).ravel())
+    return Kronecker(Diagonal(loss, _spread.on_axes(gradient, axes), jnp.hstack(curvatures)), axes)
+
+
+@guarded
+def _energy_terms(
+    require: Require, diagonal: Diagonal, axes: Any, expansion: Expansion, objective: Objective
+) -> tuple[jax.Array, jax.Array]:
+    offset = _spread.on_axes(objective.centred(expansion.model.weights), axes)
+    return _spread.energy_terms(diagonal.curvatures, diagonal.gradient, diagonal.loss, offset)
+
+
+@guarded
+def _checked(
+    require: Require, kronecker: Kronecker, solved: Solved, objective: Objective, *, with_mean: bool
+) -> tuple[jax.Array, jax.Array]:
+    """The offset along the weights, and the free energy, provided that the axes can bear them."""
+    layout = objective.layout
+    gradient, curvatures = kronecker.along_axes.gradient, kronecker.along_axes.curvatures
+    rounding = _SVD_ROUNDINGS * jnp.finfo(curvatures.dtype).eps
+    reach = objective.betas * objective.variances
+    errors, noise = [], []
+    pieces = zip(layout.blocks, layout.matrices(curvatures), layout.matrices(gradient), strict=True)
+    for block, curvature, slope in pieces:
+        # A root's error tells most where it is as large as the prior's own.
+        errors.append(rounding * jnp.sqrt(reach[block.scale] * curvature.max()))
+        responses = reach[block.scale] / (1 + reach[block.scale] * curvature)
+        noise.append(rounding * _accuracy.norm(slope) * _accuracy.norm(responses) / block.size**0.5)
+    _spread.require_accurate(require, jnp.stack(errors).max(), "its covariance")
+    if with_mean:
+        error = _accuracy.norm(jnp.stack(noise))
+        _spread.require_accurate_mean(require, error, solved.offset, objective)
+    return _spread.off_axes(solved.offset, kronecker.axes), solved.free_energy

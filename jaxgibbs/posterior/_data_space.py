@@ -1,0 +1,190 @@
+"""The kernel structure's covariance, through roots of the matrices `G_l` that `_kernel` defines.
+
+Each quantity is a sum over scales of `(what G_l gives - what G_(l+1) gives) / b_l`.
+"""
+
+import dataclasses
+import enum
+from collections.abc import Iterable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgibbs import _checks, _elementary, gaussian
+from jaxgibbs.gaussian import _accuracy, _conditional, _roots
+from jaxgibbs.posterior import _jacobian, _layout
+from jaxgibbs.posterior._expansion import STATIC
+from jaxgibbs.posterior._jacobian import Applications, Factor
+from jaxgibbs.posterior._layout import Layout
+from jaxgibbs.posterior._objective import Objective
+
+# A predicted variance is a difference, off by about this many roundings of the larger term.
+_VARIANCE_ROUNDINGS = 4
+_SMALLEST_SPLIT = 2048
+
+
+class Route(enum.Enum):
+    """How those differences are taken."""
+
+    EVEN = "every b is the same, so all but the first G cancel"
+    MILD = "they are subtracted as they stand"
+    STEEP = "some b is so small that they need forms without a subtraction, at thrice the work"
+
+    @classmethod
+    def of(cls, objective: Objective) -> "Route":
+        if _checks.is_traced(objective.alpha):
+            return cls.STEEP if objective.layout.depth > 1 else cls.EVEN
+        tilts = 1 - np.asarray(objective.alpha, float)
+        least_share = np.broadcast_to(tilts, objective.layout.depth - 1).prod()
+        if least_share == 1:
+            return cls.EVEN
+        return cls.MILD if least_share >= 6 * jnp.finfo(float).eps ** (1 / 3) else cls.STEEP
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class DataSpace:
+    """`roots[l]` is that of `G_l`. On the even route there is only the first."""
+
+    factors: list[list[Factor]]
+    grams: list[jax.Array]
+    roots: dict[int, jax.Array]
+    route: Route = dataclasses.field(metadata=STATIC)
+
+    kl_error = 1e-2
+
+    @property
+    def numbers_per_row(self) -> int:
+        return 6 * len(self.grams[0])
+
+    def _stages(self) -> list[range]:
+        """The scales that each root serves."""
+        ends = [*sorted(self.roots)[1:], len(self.grams)]
+        return [range(first, end) for first, end in zip(sorted(self.roots), ends, strict=True)]
+
+    def draw(self, key: jax.Array, objective: Objective, count: int) -> jax.Array:
+        """Each stage draws from the prior, and corrects that by what the data would have seen."""
+        layout, prior_key, noise_key = objective.layout, *jax.random.split(key)
+        noise = jax.random.normal(noise_key, (len(self.roots), count, len(self.grams[0])))
+        unseen = gaussian.sample(prior_key, objective.centred_prior(), count)
+        pieces = _layout.split(unseen, [(size,) for size in layout.sizes])
+        seen = jnp.zeros_like(noise[0])
+        for stage, white in zip(self._stages(), noise, strict=True):
+            beta = objective.betas[stage.start]
+            if stage.stop in self.roots:
+                white = _roots.times(self.roots[stage.stop], white, transpose=True)
+            ahead = sum((_jacobian.times(self.factors[k], pieces[k]) for k in stage), seen)
+            dual = divide(self.roots[stage.start], beta * ahead + jnp.sqrt(beta) * white)
+            for k in stage:
+                pull = _jacobian.transposed_times(self.factors[k], dual)
+                pieces[k] -= objective.variances[k] * pull
+                seen += _jacobian.times(self.factors[k], pieces[k])
+        return jnp.hstack(pieces)
+
+    def variances(
+        self, objective: Objective, blocks: Sequence[Applications]
+    ) -> tuple[jax.Array, jax.Array]:
+        new = by_scale(_jacobian.summed(blocks), objective.layout)
+        betas, variances = objective.betas, objective.variances
+        priors = [v * _jacobian.squared_rows(f) for v, f in zip(variances, new, strict=True)]
+        total = magnitude = sum(priors[1:], priors[0])
+        shared = later_dual = jnp.zeros((len(total), len(self.grams[0])))
+        later = jnp.zeros_like(total)
+        for stage in self._stages()[::-1]:
+            first, root = stage.start, self.roots[stage.start]
+            cross = sum(variances[k] * _jacobian.gram(new[k], self.factors[k]) for k in stage)
+            shared += betas[first] * cross
+            if self.route is Route.STEEP:
+                dual = divide(root, shared)
+                both = variances[first] * (later_dual @ self.grams[first]) - cross
+                total += (both * dual - cross * later_dual).sum(axis=1)
+                later_dual = dual
+            else:
+                explained = (_roots.solve(root, shared, transpose=True) ** 2).sum(axis=1)
+                total -= (explained - later) / betas[first]
+                magnitude += later / betas[first]
+                later = explained
+        rounding = _VARIANCE_ROUNDINGS * jnp.finfo(total.dtype).eps * magnitude
+        return total, _accuracy.ratio(rounding, jnp.maximum(total, 0))
+
+    def free_energy(self, objective: Objective) -> jax.Array:
+        """The covariance's part: each scale's half log-determinant, over its b."""
+        if self.route is not Route.STEEP:
+            return (_half_gains(self.roots) / objective.betas[jnp.array(sorted(self.roots))]).sum()
+        betas, costs = objective.betas, []
+        for scale, gram in enumerate(self.grams):
+            white = objective.variances[scale] * gram
+            if scale + 1 in self.roots:
+                half = _roots.solve(self.roots[scale + 1], white, transpose=True)
+                white = _roots.solve(self.roots[scale + 1], half.T, transpose=True)
+            # The same determinant as that of a problem with this Hessian and a standard prior.
+            energy = gaussian.Quadratic(white, jnp.zeros(len(white)), jnp.zeros(()))
+            least = jnp.finfo(white.dtype).eps ** 2 * jnp.minimum(betas[-1], 1 / white.max())
+            each = jnp.full(len(white), betas[scale])
+            _, left = _conditional.with_prior(energy, 0, each, jax.lax.stop_gradient(least))
+            costs.append(left.constant)
+        return jnp.stack(costs).sum()
+
+    def kl_by_scale(self, objective: Objective) -> jax.Array:
+        betas, variances, depth = objective.betas, objective.variances, len(self.grams)
+        roots = factorize(self.grams, objective, set(range(depth)) - set(self.roots)) | self.roots
+        inverse, passed, traces = _inverse(roots[0]), jnp.zeros_like(roots[0]), []
+        for scale, gram in enumerate(self.grams):
+            # How much of this scale's prior variance the data removes, given the scales before it,
+            # less what those scales' own variance brings back.
+            traces.append(_sum_of_products(inverse - betas[scale] * passed, gram))
+            if self.route is not Route.EVEN and scale + 1 < depth:
+                inverse, earlier = _inverse(roots[scale + 1]), inverse
+                if self.route is Route.STEEP:
+                    passed += variances[scale] * (earlier @ gram @ inverse)
+                else:
+                    passed += (inverse - earlier) / betas[scale]
+        terms = _half_gains(roots) - betas * variances * jnp.stack(traces) / 2
+        return _elementary.nonnegative(terms).cumsum()[::-1]
+
+
+def by_scale(factors: Sequence[Factor], layout: Layout) -> list[list[Factor]]:
+    pairs = list(zip(layout.blocks, factors, strict=True))
+    return [[f for block, f in pairs if block.scale == scale] for scale in range(layout.depth)]
+
+
+def factorize(
+    grams: Sequence[jax.Array], objective: Objective, scales: Iterable[int]
+) -> dict[int, jax.Array]:
+    """The roots of G at these scales."""
+    reach, wanted, roots = objective.betas * objective.variances, set(scales), {}
+    covariance = jnp.eye(len(grams[0]))
+    for scale in reversed(range(len(grams))):
+        covariance += reach[scale] * grams[scale]
+        if scale in wanted:
+            roots[scale] = _roots.cholesky(covariance)
+    return roots
+
+
+def divide(root: jax.Array, vectors: jax.Array) -> jax.Array:
+    return _roots.solve(root, _roots.solve(root, vectors, transpose=True))
+
+
+def _half_gains(roots: dict[int, jax.Array]) -> jax.Array:
+    """Half of what each root's G gains in log-determinant over the next."""
+    diagonals = jnp.stack([jnp.diagonal(roots[scale]) for scale in sorted(roots)])
+    following = jnp.vstack([diagonals[1:], jnp.ones_like(diagonals[:1])])
+    return jnp.log(diagonals / following).sum(axis=1)
+
+
+def _sum_of_products(left: jax.Array, right: jax.Array) -> jax.Array:
+    return (left * right).sum(axis=1).sum()
+
+
+def _inverse(root: jax.Array) -> jax.Array:
+    """Of `root'root`. By halves, which skips most products with the triangle's zeros."""
+    if len(root) <= _SMALLEST_SPLIT:
+        inverse = _roots.inverse(root)
+        return inverse @ inverse.T
+    half = len(root) // 2
+    leading = _inverse(root[:half, :half])
+    coupling = _roots.solve(root[half:, half:], root[half:, :half].T).T
+    below = -coupling @ leading
+    trailing = _inverse(root[half:, half:]) - below @ coupling.T
+    return jnp.block([[leading, below.T], [below, trailing]])

@@ -1,0 +1,108 @@
+"""The summed loss to second order in the weights, visited one batch of examples at a time."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs import _lapack, _sums
+from jaxgibbs._examples import Examples
+from jaxgibbs._guard import Require
+from jaxgibbs._sums import Total
+from jaxgibbs.posterior import _jacobian
+from jaxgibbs.posterior._jacobian import Applications
+from jaxgibbs.posterior._model import Model
+
+State = TypeVar("State")
+
+STATIC = {"static": True}
+# What one batch may hold, in numbers. More would only leave the cache.
+_BATCH_NUMBERS = 2**26
+_MOST_EXAMPLES = 2048
+
+
+class Batch(NamedTuple):
+    """These examples' loss is `losses.sum() - residuals'(J d) + |J d|^2 / 2` after a step d."""
+
+    blocks: list[Applications]
+    residuals: jax.Array
+    losses: jax.Array
+
+    def gradient(self) -> jax.Array:
+        pieces = [
+            jnp.einsum("ita,itu->au", inputs, jnp.einsum("ic,ictu->itu", self.residuals, gradients))
+            for inputs, gradients in self.blocks
+        ]
+        return -jnp.concatenate([piece.ravel() for piece in pieces])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Expansion:
+    model: Model
+    examples: Examples
+    batch_size: int = dataclasses.field(metadata=STATIC)
+
+    def batch(self, x: jax.Array, y: jax.Array) -> Batch:
+        def rows_of(outputs: jax.Array, target: jax.Array) -> tuple[jax.Array, Any]:
+            loss, root, residual = self.model.likelihood.expand(outputs, target)
+            return root, (residual, loss)
+
+        blocks, kept = _jacobian.linearize(self.model, rows_of, x, y)
+        return Batch(blocks, *kept)
+
+    def fold(self, add: Callable[[State, Batch], State], state: State) -> State:
+        """Adds each batch to the state in turn."""
+        length, rows = len(self.examples.x), self.batch_size
+        if length <= rows:
+            return add(state, self.batch(*self.examples))
+
+        def step(index: jax.Array, state: State) -> State:
+            # The last batch overlaps the one before, with zeros for the examples that it repeats.
+            start = jnp.minimum(index * rows, length - rows)
+            fresh = start + jnp.arange(rows) >= index * rows
+            chunk = (jax.lax.dynamic_slice_in_dim(each, start, rows) for each in self.examples)
+            keep = jax.vmap(lambda value, is_fresh: jnp.where(is_fresh, value, 0))
+            return add(state, jax.tree.map(lambda leaf: keep(leaf, fresh), self.batch(*chunk)))
+
+        return jax.lax.fori_loop(0, -(-length // rows), step, state)
+
+    def sum(self, summarize: Callable[[Batch], Any], shapes: Any) -> Any:
+        """The sum over batches of a pytree of arrays with these shapes."""
+        return values(self.fold(lambda state, batch: added(state, summarize(batch)), zeros(shapes)))
+
+
+def zeros(shapes: Any) -> Any:
+    """Empty sums, for a pytree of lists and dicts whose leaves are shapes."""
+    return jax.tree.map(
+        lambda shape: Total.of(jnp.zeros(shape)), shapes, is_leaf=lambda node: type(node) is tuple
+    )
+
+
+def added(totals: Any, terms: Any) -> Any:
+    return _sums.add_totals(totals, jax.tree.map(Total.of, terms))
+
+
+def values(totals: Any) -> Any:
+    return jax.tree.map(lambda t: t.value, totals, is_leaf=lambda node: isinstance(node, Total))
+
+
+def extended_root(root: jax.Array, rows: jax.Array) -> jax.Array:
+    """A root of `root'root + rows'rows`. Forming that sum would lose its small eigenvalues."""
+    return _lapack.qr(jnp.vstack([root, rows.reshape(-1, len(root))]), False)[1]
+
+
+def automatic_batch(count: int, numbers_each: int, most: int = _MOST_EXAMPLES) -> int:
+    """Equal batches, as large as is useful."""
+    most = min(max(_BATCH_NUMBERS // numbers_each, 1), most)
+    return -(-count // -(-count // most))
+
+
+def require_finite(require: Require, *arrays: jax.Array) -> None:
+    require(
+        jnp.array([jnp.isfinite(array).all() for array in arrays]),
+        "The network's loss or its gradients hold NaN or infinity on these examples. "
+        "Check that the variables are finite, and that training did not diverge.",
+    )

@@ -1,0 +1,220 @@
+"""The weights that have a posterior, as one vector: scale by scale, and block by block."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgibbs import _checks
+from jaxgibbs.networks import Network, Variables
+from jaxgibbs.networks._network import FlaxNetwork, layer_shapes
+from jaxgibbs.posterior import _groups, _linear, _program
+from jaxgibbs.posterior._program import Program
+
+
+class Block(NamedTuple):
+    """A matrix of weights. A linear layer has a row for each input, and one more for its bias.
+
+    Any other leaf is one row, and has 0 positions.
+
+    Attributes:
+        positions: how often the layer is applied to one example, as a convolution is at each pixel.
+    """
+
+    scale: int
+    leaf: int
+    rows: int
+    columns: int
+    positions: int = 0
+    units_first: bool = False
+    bias: int | None = None
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """The lengths of the two vectors whose outer product is one output's gradient."""
+        return (self.rows, self.columns) if self.positions <= 1 else (1, self.size)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """All that is static about a network under a posterior.
+
+    Attributes:
+        paths: of the variables' leaves.
+        fixed: what else the output depends on. It is part of the prior.
+        activations: how many numbers the network computes for one example.
+    """
+
+    net: Network
+    blocks: tuple[Block, ...]
+    paths: tuple[str, ...]
+    fixed: tuple[str, ...]
+    example_shape: tuple[int, ...]
+    outputs: int
+    activations: int
+
+    @property
+    def depth(self) -> int:
+        return self.blocks[-1].scale + 1
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of weights in each scale, input side first."""
+        return tuple(sum(block.size for block in self.of(scale)) for scale in range(self.depth))
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def groups(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(
+            tuple(self.name(leaf) for block in self.of(scale) for leaf in _leaves(block))
+            for scale in range(self.depth)
+        )
+
+    def of(self, scale: int) -> list[Block]:
+        return [block for block in self.blocks if block.scale == scale]
+
+    def name(self, leaf: int) -> str:
+        return self.paths[leaf].removeprefix("params/")
+
+    def flatten(self, leaves: Sequence[Any] | Mapping[int, Any]) -> jax.Array:
+        pieces = []
+        for block in self.blocks:
+            kernel = leaves[block.leaf]
+            pieces.append(kernel.reshape(block.columns, -1).T if block.units_first else kernel)
+            pieces += [] if block.bias is None else [leaves[block.bias]]
+        return jnp.concatenate([piece.ravel() for piece in pieces])
+
+    def unflatten(self, weights: jax.Array, like: Variables) -> Variables:
+        """The variables `like`, with these weights in place of their own."""
+        leaves, tree = jax.tree.flatten(like)
+        for block, matrix in zip(self.blocks, self.matrices(weights), strict=True):
+            if block.bias is not None:
+                leaves[block.bias] = matrix[-1].reshape(leaves[block.bias].shape)
+                matrix = matrix[:-1]
+            matrix = matrix.T if block.units_first else matrix
+            leaves[block.leaf] = matrix.reshape(leaves[block.leaf].shape)
+        return jax.tree.unflatten(tree, leaves)
+
+    def matrices(self, weights: jax.Array) -> list[jax.Array]:
+        return split(weights, [(block.rows, block.columns) for block in self.blocks])
+
+    def by_weight(self, by_scale: jax.Array) -> jax.Array:
+        pairs = zip(by_scale, self.sizes, strict=True)
+        return jnp.concatenate([jnp.full(size, value) for value, size in pairs])
+
+    def sum_by_scale(self, by_weight: jax.Array) -> jax.Array:
+        pieces = split(by_weight, [(size,) for size in self.sizes])
+        return jnp.stack([piece.sum() for piece in pieces])
+
+
+def split(weights: jax.Array, shapes: Sequence[tuple[int, ...]]) -> list[jax.Array]:
+    """Cuts the last axis into arrays of these shapes."""
+    pieces = jnp.split(weights, np.cumsum([math.prod(shape) for shape in shapes])[:-1], axis=-1)
+    pairs = zip(pieces, shapes, strict=True)
+    return [piece.reshape(*weights.shape[:-1], *shape) for piece, shape in pairs]
+
+
+def leaves_by_path(tree: Any) -> dict[str, Any]:
+    found = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in found}
+
+
+def widened(tree: Any) -> Any:
+    """Arrays on the device, with every float in JAX's default precision."""
+
+    def widen(leaf: Any) -> jax.Array:
+        leaf = jnp.asarray(_checks.as_array(leaf))
+        return leaf.astype(float) if _is_float(leaf) else leaf
+
+    return jax.tree.map(widen, tree)
+
+
+def make_layout(net: Network, variables: Variables, x: jax.Array, groups: Any) -> Layout:
+    shape = layer_shapes(net, variables, x)["logits"]
+    if shape[:1] != x.shape[:1] or len(shape) > 2:
+        raise ValueError(
+            f"The network's output has shape {shape} for {len(x)} examples, "
+            "but needs shape (examples, outputs)."
+        )
+    leaves = leaves_by_path(variables)
+    weights = {
+        index: path.removeprefix("params/")
+        for index, (path, leaf) in enumerate(leaves.items())
+        if path.split("/")[0] == "params" and _is_float(leaf) and leaf.size
+    }
+    if not weights:
+        raise ValueError('variables["params"] holds no floating-point weights.')
+    program = _program.trace(net, variables, jax.ShapeDtypeStruct(x.shape[1:], x.dtype))
+    if groups is not None:
+        scales = _groups.named(groups, weights)
+    elif isinstance(net, FlaxNetwork):
+        scales = _groups.in_call_order(program, weights)
+    else:
+        raise ValueError(
+            "A plain-JAX Network must name its groups: one path, or a tuple of them, for each "
+            f"scale, input side first. Its weights are {list(weights.values())}."
+        )
+    return Layout(
+        net=net,
+        blocks=tuple(_blocks(program, scales)),
+        paths=tuple(leaves),
+        fixed=tuple(_fixed(program, list(leaves), scales)),
+        example_shape=x.shape[1:],
+        outputs=math.prod(shape[1:]),
+        activations=_activations(program),
+    )
+
+
+def _is_float(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
+
+def _leaves(block: Block) -> list[int]:
+    return [block.leaf] if block.bias is None else [block.leaf, block.bias]
+
+
+def _blocks(program: Program, scales: _groups.Groups) -> Iterator[Block]:
+    layers = _linear.linear_layers(program)
+    for scale, group in enumerate(scales):
+        biases = {layers[leaf].bias for leaf in group if leaf in layers}
+        for leaf in (leaf for leaf in group if leaf not in biases):
+            size = program.jaxpr.invars[leaf].aval.size
+            if leaf not in layers:
+                yield Block(scale, leaf, 1, size)
+                continue
+            layer = layers[leaf]
+            units, bias = size // layer.inputs, layer.bias if layer.bias in group else None
+            positions = program.equations[layer.position].outvars[0].aval.size // units
+            rows = layer.inputs + (bias is not None)
+            yield Block(scale, leaf, rows, units, positions, layer.units_first, bias)
+
+
+def _fixed(program: Program, paths: list[str], scales: _groups.Groups) -> Iterator[str]:
+    read = {var for each in program.equations for var in _program.variables_of(each.invars)}
+    free = {leaf for group in scales for leaf in group}
+    for leaf, path in enumerate(paths):
+        if leaf not in free and program.jaxpr.invars[leaf] in read:
+            yield path
+    for var in program.jaxpr.constvars:
+        if var in read and _is_float(var.aval) and var.aval.size > 1:
+            yield f"an array of shape {var.aval.shape} inside the network"
+
+
+def _activations(program: Program) -> int:
+    reached = {program.jaxpr.invars[-1]}
+    for equation in program.equations:
+        if not reached.isdisjoint(_program.variables_of(equation.invars)):
+            reached.update(equation.outvars)
+    return sum(var.aval.size for var in reached)

@@ -1,0 +1,63 @@
+"""A network at given weights, with its likelihood: what curvatures and posteriors start from."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from jaxgibbs import _examples, _sums
+from jaxgibbs._examples import Examples
+from jaxgibbs.networks import Variables
+from jaxgibbs.networks._network import checked_network, require_params
+from jaxgibbs.posterior import _layout, _likelihood
+from jaxgibbs.posterior._layout import Layout
+from jaxgibbs.posterior._likelihood import Likelihood
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Model:
+    layout: Layout
+    variables: Variables
+    likelihood: Likelihood
+
+    @property
+    def weights(self) -> jax.Array:
+        return self.layout.flatten(jax.tree.leaves(self.variables))
+
+    def at(self, weights: jax.Array) -> "Model":
+        return dataclasses.replace(self, variables=self.layout.unflatten(weights, self.variables))
+
+    def outputs(self, x: jax.Array) -> jax.Array:
+        def of_chunk(x: jax.Array) -> jax.Array:
+            logits = self.layout.net.apply(self.variables, x)["logits"]
+            return logits.reshape(len(x), -1).astype(float)
+
+        return _sums.map_over_chunks(of_chunk, x)
+
+    def checked_inputs(self, x: Any, name: str) -> jax.Array:
+        x = _layout.widened(_examples.checked_rows(x, name))
+        if x.shape[1:] != self.layout.example_shape:
+            raise ValueError(
+                f"{name} have shape {x.shape}, but each training example had shape "
+                f"{self.layout.example_shape}. Give a batch of such examples."
+            )
+        return x
+
+    def checked_examples(self, data: Any, split: str) -> Examples:
+        x = self.checked_inputs(_examples.checked_inputs(data, split), f"The {split} inputs")
+        return Examples(x, self.checked_targets(x, data[1], split))
+
+    def checked_targets(self, x: jax.Array, targets: Any, split: str) -> jax.Array:
+        return _likelihood.checked_targets(self.likelihood, x, targets, self.layout.outputs, split)
+
+
+def make_model(
+    net: Any, variables: Any, train: Any, *, likelihood: Any, noise_variance: Any, groups: Any
+) -> tuple[Model, Examples]:
+    net = checked_network(net)
+    require_params(variables)
+    chosen = _likelihood.make_likelihood(likelihood, noise_variance)
+    variables, x = _layout.widened((variables, _examples.checked_inputs(train, "train")))
+    model = Model(_layout.make_layout(net, variables, x, groups), variables, chosen)
+    return model, Examples(x, model.checked_targets(x, train[1], "train"))

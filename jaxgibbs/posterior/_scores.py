@@ -1,0 +1,137 @@
+"""How good predictions are, and how honest their confidence is."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs import _checks, _labels, _sums
+from jaxgibbs.posterior._likelihood import Categorical, Normal
+from jaxgibbs.posterior._predict import ClassPrediction, Prediction, RegressionPrediction
+
+
+class ClassScores(NamedTuple):
+    """Means over the examples.
+
+    Attributes:
+        nll: the negative log-probability of the label, in nats.
+        brier: the squared distance from the one-hot label, summed over the classes.
+        calibration_error: the mean gap between confidence and accuracy, over `reliability`'s bins.
+    """
+
+    nll: jax.Array
+    brier: jax.Array
+    calibration_error: jax.Array
+    accuracy: jax.Array
+
+
+class RegressionScores(NamedTuple):
+    """Means over the examples, with the observation noise added to the variance.
+
+    Attributes:
+        nll: the negative log-density of the target, summed over the outputs, in nats.
+        rmse: over all outputs.
+        calibration_error: the mean gap between a central interval's level and its coverage.
+    """
+
+    nll: jax.Array
+    rmse: jax.Array
+    calibration_error: jax.Array
+
+
+Scores = ClassScores | RegressionScores
+
+
+class Reliability(NamedTuple):
+    """How often predictions come true, against how often they claim to. Each has one entry per bin.
+
+    Attributes:
+        claimed: the mean confidence in the likeliest class, or a central interval's level.
+        observed: the accuracy, or the interval's coverage. Both are NaN for an empty bin.
+        share: the bin's weight in the calibration error.
+    """
+
+    claimed: jax.Array
+    observed: jax.Array
+    share: jax.Array
+
+
+def scores(prediction: Prediction, targets: Any, *, bins: int = 15) -> Scores:
+    """Scores a prediction against the labels or targets of its inputs. Lower is better.
+
+    >>> logits = jnp.log(jnp.array([[0.8, 0.2], [0.8, 0.2]]))
+    >>> print(*(f"{s:.3f}" for s in scores(ClassPrediction(logits, 0 * logits, logits), [0, 1])))
+    0.916 0.680 0.300 0.500
+    """
+    return _scores(prediction, _checked(prediction, targets), _checks.whole_number(bins, "bins"))
+
+
+def reliability(prediction: Prediction, targets: Any, *, bins: int = 15) -> Reliability:
+    """For classes, over equal bins of confidence. For regression, at equally spaced levels."""
+    y = _checked(prediction, targets)
+    return _reliability(prediction, y, _checks.whole_number(bins, "bins"))
+
+
+def mean_nll(prediction: Prediction, y: jax.Array) -> jax.Array:
+    if isinstance(prediction, ClassPrediction):
+        return _sums.mean(Categorical().loss(prediction.log_probabilities, y))
+    return _sums.mean(Normal(_target_variance(prediction)).loss(prediction.mean, y))
+
+
+def _checked(prediction: Any, targets: Any) -> jax.Array:
+    if not isinstance(prediction, Prediction):
+        raise TypeError(
+            "prediction must come from posterior.predict, "
+            f"but is of type {type(prediction).__name__}."
+        )
+    likelihood = Categorical() if isinstance(prediction, ClassPrediction) else Normal(None)
+    y = likelihood.targets(targets, prediction.mean.shape[-1], "given")
+    _checks.same_length(prediction.mean, y, "The predictions")
+    return y
+
+
+def _target_variance(prediction: RegressionPrediction) -> jax.Array:
+    return prediction.variance + prediction.noise_variance
+
+
+@functools.partial(jax.jit, static_argnames="bins")
+def _scores(prediction: Prediction, y: jax.Array, bins: int) -> Scores:
+    claimed, observed, share = _reliability(prediction, y, bins)
+    calibration_error = (share * abs(jnp.where(share == 0, 0, claimed - observed))).sum()
+    nll = mean_nll(prediction, y)
+    if isinstance(prediction, RegressionPrediction):
+        rmse = jnp.sqrt(_sums.mean((prediction.mean - y) ** 2))
+        return RegressionScores(nll, rmse, calibration_error)
+    p = prediction.probabilities
+    brier = ((p - jax.nn.one_hot(y, p.shape[1], dtype=p.dtype)) ** 2).sum(axis=1)
+    accuracy = (p.argmax(axis=1) == y).mean(dtype=p.dtype)
+    spoiler = _spoiler(prediction, y)
+    return ClassScores(nll, spoiler * _sums.mean(brier), calibration_error, spoiler * accuracy)
+
+
+@functools.partial(jax.jit, static_argnames="bins")
+def _reliability(prediction: Prediction, y: jax.Array, bins: int) -> Reliability:
+    dtype, spoiler = prediction.mean.dtype, _spoiler(prediction, y)
+    if isinstance(prediction, RegressionPrediction):
+        levels = (jnp.arange(bins, dtype=dtype) + 0.5) / bins
+        needed = jax.lax.erf(abs(y - prediction.mean) / jnp.sqrt(2 * _target_variance(prediction)))
+        covered = (needed.reshape(1, -1) <= levels[:, None]).mean(axis=1, dtype=dtype)
+        return Reliability(levels, spoiler * covered, jnp.full(bins, 1 / bins, dtype))
+    p = prediction.probabilities
+    confidence, right = p.max(axis=1), (p.argmax(axis=1) == y).astype(dtype)
+    place = jnp.clip(jnp.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)
+    members = jax.nn.one_hot(place, bins, dtype=dtype, axis=0)
+    counts = members.sum(axis=1)
+    claimed, observed = (
+        _sums.nonnegative_sum(members * each[None, :]).value / counts
+        for each in (confidence, right)
+    )
+    return Reliability(claimed, spoiler * observed, spoiler * counts / len(y))
+
+
+def _spoiler(prediction: Prediction, y: jax.Array) -> jax.Array:
+    """Counts and comparisons would turn what was spoiled under a trace into a plausible number."""
+    wrong = y == _labels.INVALID if isinstance(prediction, ClassPrediction) else jnp.isnan(y)
+    spoiled = wrong.any() | jnp.isnan(prediction.mean + prediction.variance).any()
+    return jnp.where(spoiled, jnp.nan, 1).astype(prediction.mean.dtype)

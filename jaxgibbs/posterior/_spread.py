@@ -1,0 +1,174 @@
+"""What every structure's covariance can do, and the covariances that live in weight space."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs import gaussian, multiscale
+from jaxgibbs._guard import Require
+from jaxgibbs.gaussian import _accuracy, _energies, _roots
+from jaxgibbs.posterior import _jacobian, _layout
+from jaxgibbs.posterior._jacobian import Applications
+from jaxgibbs.posterior._objective import Objective
+
+# For each block, orthonormal columns on its input side and on its unit side.
+Axes = Sequence[tuple[jax.Array, jax.Array]]
+_NEGLIGIBLE_MEAN = 1e-3
+
+
+class Spread(Protocol):
+    """A posterior less its mean."""
+
+    @property
+    def numbers_per_row(self) -> int:
+        """What `variances` holds for each output of each example."""
+
+    @property
+    def kl_error(self) -> float:
+        """The most by which `kl_by_scale` may fall short, relatively."""
+
+    def draw(self, key: jax.Array, objective: Objective, count: int) -> jax.Array:
+        """Weights, of shape (count, weights)."""
+
+    def variances(
+        self, objective: Objective, blocks: Sequence[Applications]
+    ) -> tuple[jax.Array, jax.Array]:
+        """The variance of each entry of `J w`, and the relative error of finding it."""
+
+    def kl_by_scale(self, objective: Objective) -> jax.Array:
+        """From the centred prior, finest first."""
+
+
+class Solved(NamedTuple):
+    """A structure's answer.
+
+    Attributes:
+        offset: the mean less the prior's, or None if the mean was not asked for.
+        free_energy: the objective's least value. Without a mean, only the spread's part of it.
+    """
+
+    offset: Any
+    spread: Spread
+    free_energy: jax.Array
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Explicit:
+    """A Gaussian over the weights, or over their coordinates along the blocks' axes."""
+
+    root: jax.Array
+    axes: Axes | None = None
+
+    kl_error = 1e-4
+
+    @property
+    def numbers_per_row(self) -> int:
+        return 3 * len(self.root) if self.root.ndim == 2 else 0
+
+    @property
+    def _gaussian(self) -> gaussian.Gaussian:
+        return gaussian.Gaussian(jnp.zeros(len(self.root), self.root.dtype), self.root)
+
+    def draw(self, key: jax.Array, objective: Objective, count: int) -> jax.Array:
+        return off_axes(gaussian.sample(key, self._gaussian, count), self.axes)
+
+    def variances(
+        self, objective: Objective, blocks: Sequence[Applications]
+    ) -> tuple[jax.Array, jax.Array]:
+        if self.axes is not None:
+            pairs = zip(blocks, self.axes, strict=True)
+            blocks = [Applications(a @ left, g @ right) for (a, g), (left, right) in pairs]
+        factors = _jacobian.summed(blocks)
+        if self.root.ndim == 2:
+            white = _roots.solve(self.root, _jacobian.explicit(factors), transpose=True)
+            variances = (white**2).sum(axis=1)
+        else:
+            variances = _jacobian.times(jax.tree.map(jnp.square, factors), self.root**-2)
+        return variances, jnp.zeros_like(variances)  # a sum of squares cancels nothing
+
+    def kl_by_scale(self, objective: Objective) -> jax.Array:
+        # The prior is the same along any axes within a block.
+        return multiscale.kl_by_scale(self._gaussian, objective.centred_prior(), objective.scales)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Point:
+    """No spread at all."""
+
+    numbers_per_row = 0
+    kl_error = 0.0
+
+    def draw(self, key: jax.Array, objective: Objective, count: int) -> jax.Array:
+        return jnp.zeros((count, objective.layout.size))
+
+    def variances(
+        self, objective: Objective, blocks: Sequence[Applications]
+    ) -> tuple[jax.Array, jax.Array]:
+        zeros = jnp.zeros(blocks[0].gradients.shape[:2]).ravel()
+        return zeros, zeros
+
+    def kl_by_scale(self, objective: Objective) -> jax.Array:
+        return jnp.full(objective.layout.depth, jnp.inf)
+
+
+def on_axes(weights: jax.Array, axes: Axes | None) -> jax.Array:
+    """The coordinates of each vector of weights along the axes."""
+    if axes is None:
+        return weights
+    matrices = _layout.split(weights, [(len(left), len(right)) for left, right in axes])
+    turned = [
+        jnp.einsum("ab,...au,uv->...bv", left, matrix, right).reshape(*weights.shape[:-1], -1)
+        for (left, right), matrix in zip(axes, matrices, strict=True)
+    ]
+    return jnp.concatenate(turned, axis=-1)
+
+
+def off_axes(coordinates: jax.Array, axes: Axes | None) -> jax.Array:
+    return on_axes(coordinates, jax.tree.map(jnp.transpose, axes))
+
+
+def solve_explicitly(energy: Any, objective: Objective, axes: Axes | None = None) -> Solved:
+    """Marginalize-Tilt, for an energy in the weights less the prior's mean."""
+    solution = multiscale.min_relative_entropy(
+        energy, objective.centred_prior(), objective.schedule, objective.scales
+    )
+    found = solution.distribution
+    return Solved(found.mean, Explicit(found.precision_root, axes), solution.free_energy)
+
+
+def energy_terms(
+    hessian: jax.Array, gradient: jax.Array, loss: jax.Array, offset: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A `Quadratic`'s linear and constant terms, from its value and gradient at `offset`."""
+    return _energies.recentred(gaussian.Quadratic(hessian, -gradient, loss), -offset)[1:]
+
+
+def require_accurate(require: Require, error: jax.Array, what: str) -> None:
+    dtype = jnp.result_type(float)
+    require(
+        error <= _accuracy.TOLERANCE,
+        f"This posterior is too ill-conditioned for {dtype}: the estimated relative error in "
+        f"{what} is {{}}. {_accuracy.way_out(dtype)}",
+        error,
+    )
+
+
+def require_accurate_mean(
+    require: Require, error: jax.Array, offset: jax.Array, objective: Objective
+) -> None:
+    """A mean that is lost in the prior's own spread is judged against a small part of that."""
+    floor = _NEGLIGIBLE_MEAN * jnp.sqrt(objective.variances.min())
+    require_accurate(require, error / (_accuracy.norm(offset) + floor), "its mean")
+
+
+def require_accurate_energy(
+    require: Require, least: jax.Array, magnitude: jax.Array, objective: Objective
+) -> None:
+    """`least` is what remains of terms that added up to `magnitude`."""
+    error = jnp.finfo(least.dtype).eps * magnitude / (abs(least) + objective.schedule.temperature)
+    require_accurate(require, error, "its evidence")

@@ -1,0 +1,216 @@
+"""Choosing the prior variance, the temperature and alpha: on validation data, or by evidence."""
+
+import collections
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgibbs import _checks, _reals
+from jaxgibbs._examples import Examples
+from jaxgibbs.posterior import _curvature, _posterior, _predict, _scores
+from jaxgibbs.posterior._curvature import Curvature
+from jaxgibbs.posterior._objective import make_objective
+from jaxgibbs.posterior._posterior import Posterior
+from jaxgibbs.posterior._scores import Scores
+
+PRIOR_VARIANCES = 10 ** np.linspace(-6, 3, 19)
+TEMPERATURES = 10 ** np.linspace(-4, 2, 13)
+ALPHAS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
+# A longer list is first visited at about this many places.
+_COARSE_PLACES = 9
+
+Solver = Callable[..., Posterior]
+
+
+class Trial(NamedTuple):
+    """One setting, with its validation NLL or its negative log evidence. NaN if it was refused."""
+
+    prior_variance: float
+    temperature: float
+    alpha: float
+    loss: float
+
+
+class Tuned(NamedTuple):
+    """What `tune` found.
+
+    Attributes:
+        posterior: the best. Its properties give the settings.
+        trials: every setting that was solved for, best first.
+        scores: the posterior's on the validation data, or None if it was chosen by evidence.
+        plain_scores: likewise, those of the network as it is.
+    """
+
+    posterior: Posterior
+    trials: list[Trial]
+    scores: Scores | None
+    plain_scores: Scores | None
+
+
+def tune(
+    curvature: Curvature,
+    validation: tuple[Any, Any] | None = None,
+    *,
+    solver: Solver = _posterior.laplace,
+    prior_mean: Any = None,
+    prior_variances: Any = None,
+    temperatures: Any = None,
+    alphas: Any = None,
+) -> Tuned:
+    """Searches grids of settings for the least validation NLL, or else for the most evidence.
+
+    On validation data the result is never worse than the plain network: if no setting beats that,
+    it is `plain(curvature)`. Evidence gives no such promise. It cannot choose the temperature, and
+    always prefers the least alpha, so by default it varies only the prior variance.
+
+    Short grids are tried in full. Long ones are tried coarsely, and then around the best so far.
+    The search runs in Python, so it cannot be traced.
+
+    Args:
+        validation: inputs and targets that the network was not trained on.
+        solver: `laplace` or `gibbs`.
+        prior_variances: by default from 1e-6 to 1e3, in half decades.
+        temperatures: by default from 1e-4 to 100, in half decades; for evidence, 1.
+        alphas: by default 0, 0.25, 0.5, 0.75, 0.9 and 1; for evidence, 0.
+    """
+    model = _curvature.checked(curvature).expansion.model
+    if solver not in (_posterior.laplace, _posterior.gibbs):
+        raise TypeError(f"solver must be posterior.laplace or posterior.gibbs, but is {solver!r}.")
+    if _checks.holds_traced((curvature, validation, prior_mean)):
+        raise TypeError("tune searches in Python, so it cannot run under jit, vmap or grad.")
+    by_evidence = validation is None
+    variances = _grid(prior_variances, PRIOR_VARIANCES, "prior_variances")
+    temperatures = _grid(temperatures, 1.0 if by_evidence else TEMPERATURES, "temperatures")
+    alphas = _grid(alphas, 0.0 if by_evidence or model.layout.depth == 1 else ALPHAS, "alphas")
+    if by_evidence and len(temperatures) > 1:
+        raise ValueError(
+            "Evidence cannot choose among temperatures, since it tends to 0 as they grow. "
+            "Give one temperature, or give validation data."
+        )
+    # Both ends of each grid are checked now, so that any later refusal is one of accuracy.
+    for end in (0, -1):
+        ends = {"prior_variance": variances[end], "temperature": temperatures[end]}
+        make_objective(model, prior_mean=prior_mean, alpha=alphas[end], **ends)
+
+    solve = functools.partial(_solve, solver, curvature, prior_mean)
+    examples = None if validation is None else model.checked_examples(validation, "validation")
+    trials = _search(functools.partial(_try, solve, examples), variances, temperatures, alphas)
+    # Solving a refused setting again raises its error.
+    post = solve(trials[0])
+    if examples is None:
+        return Tuned(post, trials, None, None)
+    plain = _posterior.plain(curvature)
+    found, baseline = (
+        _scores.scores(_predict.predict(each, examples.x), examples.y) for each in (post, plain)
+    )
+    if found.nll < baseline.nll:
+        return Tuned(post, trials, found, baseline)
+    return Tuned(plain, trials, baseline, baseline)
+
+
+def _grid(given: Any, default: Any, name: str) -> list[float]:
+    values = np.asarray(_reals.array(default if given is None else given, name), float)
+    if values.ndim > 1 or values.size == 0:
+        raise ValueError(
+            f"{name} must be a number or a list of them, but has shape {values.shape}."
+        )
+    return np.unique(values).tolist()
+
+
+def _solve(solver: Solver, curvature: Curvature, prior_mean: Any, trial: Trial) -> Posterior:
+    variance, temperature, alpha, _ = trial
+    return solver(
+        curvature,
+        prior_mean=prior_mean,
+        prior_variance=variance,
+        temperature=temperature,
+        alpha=alpha,
+    )
+
+
+def _try(
+    solve: Callable[[Trial], Posterior], examples: Examples | None, trials: list[Trial]
+) -> Trial:
+    """The best of settings that share alpha and the ratio of prior variance to temperature.
+
+    They have one mean, and covariances in proportion to the temperature, so one solve serves all.
+    """
+    try:
+        post = solve(trials[0])
+        if examples is None:
+            return trials[0]._replace(loss=-float(_posterior.log_evidence(post)))
+        prediction = _predict.predict(post, examples.x)
+    except ValueError:
+        return trials[0]
+
+    def scored(trial: Trial) -> Trial:
+        factor = trial.temperature / trials[0].temperature
+        return trial._replace(
+            loss=float(_nll(post.model.likelihood, prediction, factor, examples.y))
+        )
+
+    return min(map(scored, trials), key=_rank)
+
+
+@jax.jit
+def _nll(likelihood: Any, prediction: Any, factor: float, y: jax.Array) -> jax.Array:
+    variance = jnp.asarray(factor, prediction.variance.dtype) * prediction.variance
+    return _scores.mean_nll(_predict.from_moments(likelihood, prediction.mean, variance), y)
+
+
+def _rank(trial: Trial) -> tuple[bool, float]:
+    return (True, 0) if math.isnan(trial.loss) else (False, trial.loss)
+
+
+def _search(
+    best_of: Callable[[list[Trial]], Trial],
+    variances: list[float],
+    temperatures: list[float],
+    alphas: list[float],
+) -> list[Trial]:
+    by_ratio = collections.defaultdict(list)
+    for variance in variances:
+        for temperature in temperatures:
+            by_ratio[round(math.log(variance / temperature), 6)].append((variance, temperature))
+    ratios = sorted(by_ratio)
+    stride, tried = math.ceil(len(ratios) / _COARSE_PLACES), {}
+
+    def rank(alpha: float, place: int) -> tuple[bool, float]:
+        if (alpha, place) not in tried:
+            settings = by_ratio[ratios[place]]
+            tried[alpha, place] = best_of([Trial(*each, alpha, math.nan) for each in settings])
+        return _rank(tried[alpha, place])
+
+    place = 0
+    for alpha in alphas:
+        rank_of = functools.partial(rank, alpha)
+        if stride == 1:
+            place = min(range(len(ratios)), key=rank_of)
+        elif alpha == alphas[0]:
+            place = _scan(rank_of, len(ratios), stride)
+        place = _descend(rank_of, len(ratios), place)
+    return sorted(tried.values(), key=_rank)
+
+
+def _scan(rank_of: Callable[[int], Any], length: int, stride: int) -> int:
+    """From the narrowest prior, until two steps are worse: the widest are the dearest to solve."""
+    best = 0
+    for place in range(0, length, stride):
+        if rank_of(place) <= rank_of(best):
+            best = place
+        elif place - best >= 2 * stride:
+            break
+    return best
+
+
+def _descend(rank_of: Callable[[int], Any], length: int, place: int) -> int:
+    while True:
+        near = [each for each in (place, place - 1, place + 1) if 0 <= each < length]
+        if (best := min(near, key=rank_of)) == place:
+            return place
+        place = best
