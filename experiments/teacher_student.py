@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from rich.progress import track
 
-from jaxgibbs import gaussian, multiscale, networks
+from jaxgibbs import networks, posterior
 
 jax.config.update("jax_enable_x64", True)
 
@@ -31,43 +31,39 @@ options = parser.parse_args()
 options.output.mkdir(parents=True, exist_ok=True)
 
 teacher = networks.residual(TEACHER_DEPTH, weight_variance=0.1)
-student = networks.residual(STUDENT_DEPTH)
-scales = gaussian.decimation([WIDTH**2] * STUDENT_DEPTH)
+student = networks.residual(STUDENT_DEPTH, weight_variance=0)
 alphas = np.linspace(0, 1, options.alphas)
 temperatures = np.logspace(-9.5, -2.5, options.temperatures)
 
 
-def predict(weights: jax.Array, x: jax.Array) -> jax.Array:
-    kernels = weights.reshape(STUDENT_DEPTH, WIDTH, WIDTH)
-    params = {f"Dense_{layer}": {"kernel": kernel} for layer, kernel in enumerate(kernels)}
-    return student.apply({"params": params}, x)["logits"]
-
-
-def draw_task(key: jax.Array) -> tuple[gaussian.Quadratic, jax.Array, jax.Array, jax.Array]:
-    """One teacher: the mean training loss, expanded at zero weights, and two sets of fresh data."""
+def draw_task(key: jax.Array) -> tuple[posterior.Curvature, jax.Array, jax.Array, jax.Array]:
+    """One teacher: the training loss, expanded at zero weights, and two sets of fresh data."""
     teacher_key, input_key, draw_key = jax.random.split(key, 3)
     x = jax.random.normal(input_key, (EXAMPLES + 2 * FRESH_INPUTS, WIDTH))
     y = teacher.apply(teacher.init(teacher_key, x), x)["logits"]
-    origin = jnp.zeros(scales.sizes[0])
-    jacobian = jax.jacobian(predict)(origin, x[:EXAMPLES]).reshape(-1, origin.size)
-    residual = (y[:EXAMPLES] - predict(origin, x[:EXAMPLES])).ravel()
-    energy = gaussian.Quadratic(
-        2 * jacobian.T @ jacobian / EXAMPLES, 2 * residual @ jacobian / EXAMPLES
+    # With this noise, the summed negative log-likelihood is the mean squared loss plus a constant.
+    curvature = posterior.gauss_newton(
+        student,
+        student.init(key, x),
+        (x[:EXAMPLES], y[:EXAMPLES]),
+        likelihood="gaussian",
+        noise_variance=EXAMPLES / 2,
     )
-    return energy, x[EXAMPLES:], y[EXAMPLES:], draw_key
+    return curvature, x[EXAMPLES:], y[EXAMPLES:], draw_key
 
 
 @jax.jit
 @functools.partial(jax.vmap, in_axes=(0, None, None))
 def best_risk(task: tuple, prior_variance: float, alpha: float) -> tuple[jax.Array, jax.Array]:
     """The risk on one fresh set at the temperature that is best on the other, and that one."""
-    energy, x, y, key = task
-    prior = gaussian.from_covariance(jnp.zeros(scales.sizes[0]), prior_variance)
+    curvature, x, y, key = task
 
     def risks(temperature: jax.Array) -> jax.Array:
-        schedule = multiscale.schedule(temperature, alpha, scales.depth)
-        posterior = multiscale.min_relative_entropy(energy, prior, schedule, scales).distribution
-        outputs = jax.vmap(predict, in_axes=(0, None))(gaussian.sample(key, posterior, DRAWS), x)
+        post = posterior.gibbs(
+            curvature, prior_variance=prior_variance, temperature=temperature, alpha=alpha
+        )
+        drawn = posterior.sample(key, post, DRAWS)
+        outputs = jax.vmap(student.apply, in_axes=(0, None))(drawn, x)["logits"]
         return ((outputs - y) ** 2).sum(axis=-1).mean(axis=0).reshape(2, -1).mean(axis=1)
 
     for_choosing, for_reporting = jax.lax.map(risks, temperatures).T

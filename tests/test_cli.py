@@ -200,3 +200,20 @@ def test_plot_names_what_is_wrong(result):
     flow.save(result.assign_attrs(format_version=99), "future.nc")
     assert_refused("plot future.nc", "Upgrade jaxgibbs")
     assert_refused("plot absent.nc", "absent.nc")
+
+
+def test_posterior_prints_both_scores_and_draws_a_figure():
+    np.savez("mine.npz", x=X, y=Y)
+    outcome = jaxgibbs("posterior --data mine.npz --widths 4,3 --last-layer --structure diagonal")
+    assert "32 examples to train, 8 to tune, 10 to test" in outcome.stdout
+    (row,) = (line for line in outcome.stdout.splitlines() if "NLL" in line)
+    plain, tuned, *on_test = map(float, row.split()[2:])
+    assert tuned <= plain
+    assert len(on_test) == 2
+    assert matplotlib.image.imread("posterior-mine.png").std() > 0
+    assert_refused("posterior --data mine.npz", "posterior-mine.png exists")
+
+
+def test_posterior_refuses_a_structure_too_large_before_training(monkeypatch):
+    monkeypatch.delattr(flow, "run")
+    assert_refused("posterior --structure dense --widths 1000,2", 'Use structure="kernel"')

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
-from jaxgibbs import information, plot
+from jaxgibbs import information, plot, posterior
 
 PANELS = [plot.information_plane, plot.information_curves, plot.loss_curves, plot.accuracy_curves]
 
@@ -141,3 +141,22 @@ def test_diagnostics_and_probes_are_drawn(full_result, split):
         assert_allclose([line.get_ydata() for line in ax.lines], expected, rtol=1e-6)
     with pytest.raises(ValueError, match=r"no diagnostic 'r'; it has .*'r_same'"):
         plot.diagnostic_curves(full_result, "r")
+
+
+def test_reliability_draws_each_predictions_filled_bins():
+    logs = np.log(np.float32([[0.9, 0.1], [0.1, 0.9], [0.6, 0.4], [0.4, 0.6]]))
+    prediction = posterior.ClassPrediction(logs, 0 * logs, logs)
+    ax = plot.reliability({"mine": prediction}, [0, 0, 0, 1], bins=4).axes[0]
+    assert_allclose(ax.lines[1].get_xydata(), [[0.6, 1], [0.9, 0.5]], rtol=1e-6)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["mine: 0.400"]
+
+
+def test_the_regression_band_is_sorted_and_adds_the_noise():
+    mean = np.float32([[0, 2], [0, 0], [0, 1]])
+    prediction = posterior.RegressionPrediction(mean, np.full((3, 2), 9.0), 16.0)
+    ax = plot.regression_band([[2], [0], [1]], prediction, output=1, level=0.6827).axes[0]
+    assert_allclose(ax.lines[0].get_xydata(), [[0, 0], [1, 1], [2, 2]])
+    tops = [band.get_paths()[0].vertices[:, 1].max() for band in ax.collections]
+    assert_allclose(tops, [2 + 3, 2 + 5], rtol=1e-4)
+    with pytest.raises(ValueError, match=r"x must have shape \(3, 1\)"):
+        plot.regression_band(mean, prediction)

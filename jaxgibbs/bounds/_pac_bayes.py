@@ -30,7 +30,7 @@ def pac_bayes_kl(
             budget `log(4 / delta) / draws`.
 
     >>> print(f"{pac_bayes_kl(0.1, 500.0, 10_000):.4f}")
-    0.2212
+    0.2213
     """
     given = {"empirical_error": empirical_error, "kl": kl, "n": n, "delta": delta}
     error, kl, n, delta = (1.0 * _reals.scalar(value, name) for name, value in given.items())

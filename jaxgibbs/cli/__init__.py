@@ -4,6 +4,7 @@ import typer
 
 from jaxgibbs.cli._flow import flow_command
 from jaxgibbs.cli._plot import plot_command
+from jaxgibbs.cli._posterior import posterior_command
 
 __all__ = ["app"]
 
@@ -15,3 +16,4 @@ app = typer.Typer(
 )
 app.command("flow")(flow_command)
 app.command("plot")(plot_command)
+app.command("posterior")(posterior_command)

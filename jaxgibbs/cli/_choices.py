@@ -1,4 +1,4 @@
-"""From the flow command's words to data, widths and an optimiser."""
+"""From the commands' words to data, widths and an optimiser."""
 
 import enum
 import math

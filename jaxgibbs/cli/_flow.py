@@ -93,7 +93,8 @@ def flow_command(
 
         estimators = {text: _estimators.parse(text) for text in estimator or ["gibbs"]}
 
-        result_path, figure_path = _output_paths(output, data)
+        stem = _output.stem(output, "flow", data)
+        result_path, figure_path = Path(f"{stem}.nc"), Path(f"{stem}.png")
         for path in (result_path, figure_path):
             _output.require_writable(path, overwrite=overwrite)
 
@@ -142,16 +143,6 @@ def flow_command(
             },
         )
         _deliver(result, result_path, figure_path, overwrite=overwrite)
-
-
-def _output_paths(output: str | None, data: str) -> tuple[Path, Path]:
-    stem = Path(output or ".").expanduser()
-    if stem.is_dir() or str(output).endswith("/"):
-        stem /= f"flow-{Path(data).resolve().name.removesuffix('.npz')}"
-    # Only our own suffixes are dropped, so that a name like lr0.01 stays whole.
-    elif stem.suffix in (".nc", ".png"):
-        stem = stem.with_suffix("")
-    return Path(f"{stem}.nc"), Path(f"{stem}.png")
 
 
 def _deliver(result: Any, result_path: Path, figure_path: Path, *, overwrite: bool) -> None:

@@ -3,10 +3,11 @@
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
+import rich.console
 import typer
 
 from jaxgibbs import plot
@@ -22,6 +23,15 @@ def short_errors() -> Iterator[None]:
     except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None
+
+
+def stem(output: str | None, command: str, data: str) -> Path:
+    """The path of what a command writes, less its suffix."""
+    path = Path(output or ".").expanduser()
+    if path.is_dir() or str(output).endswith("/"):
+        return path / f"{command}-{Path(data).resolve().name.removesuffix('.npz')}"
+    # Only our own suffixes are dropped, so that a name like lr0.01 stays whole.
+    return path.with_suffix("") if path.suffix in (".nc", ".png") else path
 
 
 def require_writable(path: Path, *, overwrite: bool) -> None:
@@ -53,15 +63,26 @@ def write_figure(
     split: str | None = None,
     estimator: str | None = None,
 ) -> None:
+    if compare:
+        save_figure(lambda: plot.estimator_comparison(result, split=split), path)
+    else:
+        save_figure(lambda: plot.overview(result, split=split, estimator=estimator), path)
+
+
+def save_figure(draw: Callable[[], Any], path: Path) -> None:
     import matplotlib.pyplot as plt
 
     # No window is ever shown, and a stale DISPLAY must not cost the figure.
     plt.switch_backend("agg")
-    if compare:
-        figure = plot.estimator_comparison(result, split=split)
-    else:
-        figure = plot.overview(result, split=split, estimator=estimator)
+    figure = draw()
     try:
         figure.savefig(path, dpi=110)
     finally:
         plt.close(figure)
+
+
+def console() -> rich.console.Console:
+    console = rich.console.Console(highlight=False, markup=False)
+    # A narrow terminal should wrap the lines, not cut the numbers.
+    console.width = max(console.width, 100)
+    return console

@@ -3,17 +3,16 @@
 from typing import Any
 
 import rich.box
-import rich.console
 import rich.table
+
+from jaxgibbs.cli import _output
 
 # A mean this close to its ceiling is marked.
 _SHARE_OF_CEILING = 0.99
 
 
 def print_summary(result: Any) -> None:
-    console = rich.console.Console(highlight=False, markup=False)
-    # A narrow terminal should wrap the lines, not cut the numbers.
-    console.width = max(console.width, 100)
+    console = _output.console()
     last = result.isel(step=-1, seed=~result.diverged.values)
     if diverged := result.seed.values[result.diverged.values].tolist():
         console.print(

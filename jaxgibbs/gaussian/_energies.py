@@ -41,7 +41,19 @@ class LeastSquares(NamedTuple):
     constant: Any = 0.0
 
 
+class Accumulated(Quadratic):
+    """A `Quadratic` whose entries are long sums, and so are off by more than one rounding."""
+
+    __slots__ = ()
+
+
 Energy = Quadratic | LeastSquares
+
+
+def rounding(energy: Energy) -> float:
+    """The typical relative error of its entries, not the largest."""
+    eps = float(jnp.finfo(_reals.dtype_of(energy[0])).eps)
+    return eps if isinstance(energy, Accumulated) else eps / 4
 
 
 def checked(energy: Any) -> Energy:
@@ -162,15 +174,15 @@ def value_error(energy: Energy, mean: jax.Array, variances: jax.Array, dtype: An
 
 
 def rounded_gradients(
-    energy: Energy, points: jax.Array, with_slope: jax.Array, rounding: float
+    energy: Energy, points: jax.Array, with_slope: jax.Array, error: float
 ) -> jax.Array:
-    """The gradient at each point, had every entry of the energy been off by `rounding`, relatively.
+    """The gradient at each point, had every entry of the energy been off by `error`, relatively.
 
     Where `with_slope` is 0, the linear part is left out, so the result is Hessian times point.
     """
     matrix, vector = energy[0], with_slope[:, None] * energy[1][None, :]
     signs_in = _accuracy.signs(points.shape, points.dtype, stream=3)
-    signs_out = rounding * _accuracy.signs(vector.shape, points.dtype, stream=4)
+    signs_out = error * _accuracy.signs(vector.shape, points.dtype, stream=4)
     exact, noise = jnp.split(_roots.times(matrix, jnp.vstack([points, signs_in * points])), 2)
     residual = (exact - vector) + signs_out * noise + signs_out[::-1] * vector
     if isinstance(energy, Quadratic):

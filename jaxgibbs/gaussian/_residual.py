@@ -81,8 +81,7 @@ def errors(solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: b
     """
     solved, energy, white = jax.lax.stop_gradient((solved, energy, white))
     root, betas, dtype = solved.root, solved.betas[None, :], solved.root.dtype
-    given_dtype = _reals.dtype_of(energy[0])
-    rounding = float(jnp.finfo(given_dtype).eps) / 4  # the typical error, not the largest
+    given_dtype, rounding = _reals.dtype_of(energy[0]), _energies.rounding(energy)
     energy = _energies.prepared(Require(), energy, dtype)
     kind = jnp.repeat(jnp.arange(3), PROBES)[:, None]
     is_mean = (kind == _MEAN).astype(dtype)

@@ -1,9 +1,9 @@
-"""Figures of a result from `flow.sweep` or `flow.collect`.
+"""Figures of a result from `flow.sweep` or `flow.collect`, and of a posterior's predictions.
 
-Each function returns its figure, and one that draws a single panel uses `ax` if that is given.
-Lines are means over seeds, and bands span the 10th to the 90th percentile. Dotted lines are
-ceilings, and dashed ones the baseline of shuffled labels. Seeds that diverged are left out at every
-step, and the legend says how many. A result may be narrowed first, as in
+Each function returns its figure, and one that draws a single panel uses `ax` if that is given. In a
+result's, lines are means over seeds, and bands span the 10th to the 90th percentile. Dotted lines
+are ceilings, and dashed ones the baseline of shuffled labels. Seeds that diverged are left out at
+every step, and the legend says how many. A result may be narrowed first, as in
 `result.sel(layer=["logits"])`.
 """
 
@@ -15,6 +15,7 @@ from jaxgibbs.plot._curves import (
 )
 from jaxgibbs.plot._panels import estimator_comparison, overview
 from jaxgibbs.plot._plane import information_plane
+from jaxgibbs.plot._predictions import regression_band, reliability
 
 __all__ = [
     "accuracy_curves",
@@ -24,4 +25,6 @@ __all__ = [
     "information_plane",
     "loss_curves",
     "overview",
+    "regression_band",
+    "reliability",
 ]

@@ -33,9 +33,9 @@ def colors(count: int) -> list[Any]:
     return list(matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, count)))
 
 
-def legend(ax: Axes, seeds: str) -> None:
+def legend(ax: Axes, title: str) -> None:
     columns = -(-len(ax.get_legend_handles_labels()[0]) // 8)
-    ax.legend(title=seeds, fontsize="small", title_fontsize="small", ncols=columns)
+    ax.legend(title=title, fontsize="small", title_fontsize="small", ncols=columns)
 
 
 def log_scale(epochs: np.ndarray) -> dict[str, Any]:

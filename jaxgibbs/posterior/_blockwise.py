@@ -8,12 +8,12 @@ import jax.numpy as jnp
 
 from jaxgibbs import _lapack, gaussian
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs.gaussian import _accuracy
-from jaxgibbs.posterior import _expansion, _jacobian, _spread
+from jaxgibbs.gaussian import _accuracy, _energies
+from jaxgibbs.posterior import _expansion, _jacobian, _refusal, _spread
 from jaxgibbs.posterior._expansion import Batch, Expansion
 from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._objective import Objective
-from jaxgibbs.posterior._spread import Axes, Solved
+from jaxgibbs.posterior._spread import Axes, Explicit, Mean, Solved
 
 # What solving holds, most of it for the accuracy check.
 _NUMBERS_PER_WEIGHT = 80
@@ -36,9 +36,19 @@ class Diagonal:
     def of(cls, expansion: Expansion) -> "Diagonal":
         return _diagonal(expansion)
 
-    def solve(self, expansion: Expansion, objective: Objective, *, with_mean: bool) -> Solved:
-        terms = _energy_terms(self, None, expansion, objective) if with_mean else ()
-        return _spread.solve_explicitly(gaussian.Quadratic(self.curvatures, *terms), objective)
+    def solve(
+        self,
+        expansion: Expansion,
+        objective: Objective,
+        *,
+        with_mean: bool,
+        axes: Axes | None = None,
+    ) -> Solved:
+        terms = _energy_terms(self, axes, expansion, objective) if with_mean else ()
+        solution = _spread.solve_explicitly(gaussian.Quadratic(self.curvatures, *terms), objective)
+        found = solution.distribution
+        mean = Mean(found.mean, jnp.zeros_like(found.mean)) if with_mean else None
+        return Solved(mean, Explicit(found.precision_root, axes), solution.free_energy)
 
 
 @jax.tree_util.register_dataclass
@@ -73,12 +83,11 @@ class Kronecker:
         return _kronecker(expansion)
 
     def solve(self, expansion: Expansion, objective: Objective, *, with_mean: bool) -> Solved:
-        diagonal, axes = self.along_axes, self.axes
-        terms = _energy_terms(diagonal, axes, expansion, objective) if with_mean else ()
-        energy = gaussian.Quadratic(diagonal.curvatures, *terms)
-        solved = _spread.solve_explicitly(energy, objective, axes)
-        offset, free_energy = _checked(self, solved, objective, with_mean=with_mean)
-        return Solved(offset, solved.spread, free_energy)
+        mean, spread, energy = self.along_axes.solve(
+            expansion, objective, with_mean=with_mean, axes=self.axes
+        )
+        mean, energy = _checked(self, mean, energy, objective)
+        return Solved(mean, spread, energy)
 
 
 @guarded
@@ -122,28 +131,35 @@ def _kronecker(require: Require, expansion: Expansion) -> Kronecker:
 def _energy_terms(
     require: Require, diagonal: Diagonal, axes: Any, expansion: Expansion, objective: Objective
 ) -> tuple[jax.Array, jax.Array]:
+    """The linear and constant terms of the energy, as a function of the offset along the axes."""
     offset = _spread.on_axes(objective.centred(expansion.model.weights), axes)
-    return _spread.energy_terms(diagonal.curvatures, diagonal.gradient, diagonal.loss, offset)
+    energy = gaussian.Quadratic(diagonal.curvatures, -diagonal.gradient, diagonal.loss)
+    return _energies.recentred(energy, -offset)[1:]
 
 
 @guarded
 def _checked(
-    require: Require, kronecker: Kronecker, solved: Solved, objective: Objective, *, with_mean: bool
-) -> tuple[jax.Array, jax.Array]:
-    """The offset along the weights, and the free energy, provided that the axes can bear them."""
-    layout = objective.layout
-    gradient, curvatures = kronecker.along_axes.gradient, kronecker.along_axes.curvatures
-    rounding = _SVD_ROUNDINGS * jnp.finfo(curvatures.dtype).eps
-    reach = objective.betas * objective.variances
-    errors, noise = [], []
-    pieces = zip(layout.blocks, layout.matrices(curvatures), layout.matrices(gradient), strict=True)
-    for block, curvature, slope in pieces:
-        # A root's error tells most where it is as large as the prior's own.
-        errors.append(rounding * jnp.sqrt(reach[block.scale] * curvature.max()))
-        responses = reach[block.scale] / (1 + reach[block.scale] * curvature)
-        noise.append(rounding * _accuracy.norm(slope) * _accuracy.norm(responses) / block.size**0.5)
-    _spread.require_accurate(require, jnp.stack(errors).max(), "its covariance")
-    if with_mean:
-        error = _accuracy.norm(jnp.stack(noise))
-        _spread.require_accurate_mean(require, error, solved.offset, objective)
-    return _spread.off_axes(solved.offset, kronecker.axes), solved.free_energy
+    require: Require,
+    kronecker: Kronecker,
+    mean: Mean | None,
+    energy: jax.Array,
+    objective: Objective,
+) -> tuple[Mean | None, jax.Array]:
+    """The mean along the weights, and the free energy, provided that the axes can bear them."""
+    layout, diagonal = objective.layout, kronecker.along_axes
+    stiffness = layout.by_weight(objective.betas * objective.variances) * diagonal.curvatures
+    # A root's error tells most in a direction where the data's precision equals the prior's.
+    error = abs(_refusal.noise(jnp.sqrt(stiffness.max()), _SVD_ROUNDINGS))
+    _refusal.require_accurate(require, error, "its covariance")
+    if mean is None:
+        return None, energy
+    # Axes that are slightly off leak a block's gradient into all of its directions.
+    slopes = [
+        jnp.full(m.size, _accuracy.norm(m) / m.size**0.5)
+        for m in layout.matrices(diagonal.gradient)
+    ]
+    responses = layout.by_weight(objective.betas * objective.variances) / (1 + stiffness)
+    error = _refusal.noise(jnp.hstack(slopes) * responses, _SVD_ROUNDINGS)
+    mean = Mean(*_spread.off_axes(jnp.stack([mean.offset, error]), kronecker.axes))
+    _refusal.require_accurate_mean(require, mean, objective)
+    return mean, energy

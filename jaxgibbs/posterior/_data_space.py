@@ -19,8 +19,8 @@ from jaxgibbs.posterior._jacobian import Applications, Factor
 from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._objective import Objective
 
-# A predicted variance is a difference, off by about this many roundings of the larger term.
-_VARIANCE_ROUNDINGS = 4
+# Variances and divergences are differences, off by about this many roundings of their terms.
+_ROUNDINGS = 4
 _SMALLEST_SPLIT = 2048
 
 
@@ -105,7 +105,7 @@ class DataSpace:
                 total -= (explained - later) / betas[first]
                 magnitude += later / betas[first]
                 later = explained
-        rounding = _VARIANCE_ROUNDINGS * jnp.finfo(total.dtype).eps * magnitude
+        rounding = _ROUNDINGS * jnp.finfo(total.dtype).eps * magnitude
         return total, _accuracy.ratio(rounding, jnp.maximum(total, 0))
 
     def free_energy(self, objective: Objective) -> jax.Array:
@@ -126,22 +126,31 @@ class DataSpace:
             costs.append(left.constant)
         return jnp.stack(costs).sum()
 
-    def kl_by_scale(self, objective: Objective) -> jax.Array:
+    def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, jax.Array]:
         betas, variances, depth = objective.betas, objective.variances, len(self.grams)
         roots = factorize(self.grams, objective, set(range(depth)) - set(self.roots)) | self.roots
         inverse, passed, traces = _inverse(roots[0]), jnp.zeros_like(roots[0]), []
+        errors, eps = [], jnp.finfo(inverse.dtype).eps
         for scale, gram in enumerate(self.grams):
             # How much of this scale's prior variance the data removes, given the scales before it,
             # less what those scales' own variance brings back.
-            traces.append(_sum_of_products(inverse - betas[scale] * passed, gram))
+            weighted = betas[scale] * variances[scale] * gram
+            terms = (inverse - betas[scale] * passed) * weighted
+            traces.append(terms.sum(axis=1).sum())
+            pivots = (roots[scale] ** 2).sum(axis=0) / jnp.diagonal(roots[scale]) ** 2
+            errors.append(_ROUNDINGS * eps * (_accuracy.norm(terms) + _accuracy.norm(pivots)))
+            if self.route is Route.STEEP:
+                # Its products would be symmetric but for their rounding, which this shows.
+                skew = betas[scale] * (passed - passed.T) * weighted
+                errors[-1] += _ROUNDINGS * _accuracy.norm(skew)
             if self.route is not Route.EVEN and scale + 1 < depth:
                 inverse, earlier = _inverse(roots[scale + 1]), inverse
                 if self.route is Route.STEEP:
                     passed += variances[scale] * (earlier @ gram @ inverse)
                 else:
                     passed += (inverse - earlier) / betas[scale]
-        terms = _half_gains(roots) - betas * variances * jnp.stack(traces) / 2
-        return _elementary.nonnegative(terms).cumsum()[::-1]
+        by_layer = _elementary.nonnegative(_half_gains(roots) - jnp.stack(traces) / 2)
+        return by_layer.cumsum()[::-1], jnp.stack(errors).cumsum()[::-1]
 
 
 def by_scale(factors: Sequence[Factor], layout: Layout) -> list[list[Factor]]:
@@ -171,10 +180,6 @@ def _half_gains(roots: dict[int, jax.Array]) -> jax.Array:
     diagonals = jnp.stack([jnp.diagonal(roots[scale]) for scale in sorted(roots)])
     following = jnp.vstack([diagonals[1:], jnp.ones_like(diagonals[:1])])
     return jnp.log(diagonals / following).sum(axis=1)
-
-
-def _sum_of_products(left: jax.Array, right: jax.Array) -> jax.Array:
-    return (left * right).sum(axis=1).sum()
 
 
 def _inverse(root: jax.Array) -> jax.Array:

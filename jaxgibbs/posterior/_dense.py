@@ -1,35 +1,36 @@
 """The whole Gauss-Newton matrix."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxgibbs import _checks, gaussian
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs.gaussian import _accuracy, _distribution, _roots
-from jaxgibbs.posterior import _expansion, _jacobian, _spread
+from jaxgibbs.gaussian import _distribution, _roots
+from jaxgibbs.gaussian._energies import Accumulated
+from jaxgibbs.posterior import _expansion, _jacobian, _refusal, _spread
 from jaxgibbs.posterior._expansion import Batch, Expansion
 from jaxgibbs.posterior._jacobian import Factor
 from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._objective import Objective
-from jaxgibbs.posterior._spread import Solved
+from jaxgibbs.posterior._spread import Explicit, Mean, Solved
 
 # With more blocks than this, one product for each pair would take too long to compile.
 _MOST_BLOCKS = 8
 # An outer product of a Jacobian's two sides may be this many times as large as the Jacobian.
 _PAIRED_SIZE = 4
-_NEWTON_STEPS = 4
+_NEWTON_STEPS = 3
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Dense:
     loss: jax.Array
-    gradient: jax.Array
     hessian: jax.Array
 
     @staticmethod
@@ -41,22 +42,34 @@ class Dense:
         return _accumulate(expansion)
 
     def solve(self, expansion: Expansion, objective: Objective, *, with_mean: bool) -> Solved:
-        """By Cholesky where that is accurate, and else by QR, from the examples again."""
+        root, free_energy = self._covariance(expansion, objective)
+        if not with_mean:
+            return Solved(None, Explicit(root), free_energy)
+        mean, least = _newton(expansion, objective, root)
+        return Solved(mean, Explicit(root), free_energy + least)
 
-        def by_qr() -> Solved:
-            return _solve_by_qr(expansion, objective, with_mean=with_mean)
+    def _covariance(
+        self, expansion: Expansion, objective: Objective
+    ) -> tuple[jax.Array, jax.Array]:
+        """Its root and its free energy: by Cholesky if that is accurate, and else by QR."""
 
-        terms = _energy_terms(self, expansion, objective) if with_mean else ()
-        try:
-            solved = _spread.solve_explicitly(gaussian.Quadratic(self.hessian, *terms), objective)
-        except ValueError:
-            solved = None
-        if solved is None:
+        def by_qr() -> tuple[jax.Array, jax.Array]:
+            _distribution.require_memory(9, len(self.hessian), float, "The square-root form")
+            return _root_and_energy(gaussian.LeastSquares(_jacobian_root(expansion)), objective)
+
+        found = None
+        with contextlib.suppress(ValueError):  # the arguments are checked, so this is for accuracy
+            found = _root_and_energy(Accumulated(self.hessian), objective)
+        if found is None:
             return by_qr()
-        refused = jnp.isnan(solved.free_energy)
-        if not _checks.is_traced(refused):
-            return solved
-        return jax.lax.cond(_anywhere(refused), by_qr, lambda: solved)
+        if _checks.is_traced(refused := jnp.isnan(found[1])):
+            return jax.lax.cond(_anywhere(refused), by_qr, lambda: found)
+        return found
+
+
+def _root_and_energy(energy: Any, objective: Objective) -> tuple[jax.Array, jax.Array]:
+    solution = _spread.solve_explicitly(energy, objective)
+    return solution.distribution.precision_root, solution.free_energy
 
 
 @jax.custom_batching.custom_vmap
@@ -79,10 +92,10 @@ def _accumulate(require: Require, expansion: Expansion) -> Dense:
         factors = _jacobian.summed(batch.blocks)
         factors = [_merged(factors)] if merged else factors
         products = [_product(factors[j], factors[k]) for j, k in pairs]
-        return [batch.losses.sum(), batch.gradient(), *products]
+        return [batch.losses.sum(), *products]
 
     shapes = [(sides[j][0], sides[k][0], sides[j][1], sides[k][1]) for j, k in pairs]
-    loss, gradient, *products = expansion.sum(summarize, [(), (layout.size,), *shapes])
+    loss, *products = expansion.sum(summarize, [(), *shapes])
     upper = {
         pair: product.transpose(0, 2, 1, 3).reshape(product.shape[0] * product.shape[2], -1)
         for pair, product in zip(pairs, products, strict=True)
@@ -91,8 +104,8 @@ def _accumulate(require: Require, expansion: Expansion) -> Dense:
     hessian = jnp.block(
         [[upper[j, k] if j <= k else upper[k, j].T for k in places] for j in places]
     )
-    _expansion.require_finite(require, loss, gradient, jnp.diagonal(hessian))
-    return Dense(loss, gradient, hessian)
+    _expansion.require_finite(require, loss, jnp.diagonal(hessian))
+    return Dense(loss, hessian)
 
 
 def _merged(factors: Sequence[Factor]) -> Factor:
@@ -113,24 +126,7 @@ def _product(left: Factor, right: Factor) -> jax.Array:
 
 
 @guarded
-def _energy_terms(
-    require: Require, dense: Dense, expansion: Expansion, objective: Objective
-) -> tuple[jax.Array, jax.Array]:
-    offset = objective.centred(expansion.model.weights)
-    return _spread.energy_terms(dense.hessian, dense.gradient, dense.loss, offset)
-
-
-def _solve_by_qr(expansion: Expansion, objective: Objective, *, with_mean: bool) -> Solved:
-    _distribution.require_memory(9, objective.layout.size, float, "The square-root form")
-    solved = _spread.solve_explicitly(gaussian.LeastSquares(_root(expansion)), objective)
-    if not with_mean:
-        return solved
-    offset, least = _newton(expansion, objective, cast(_spread.Explicit, solved.spread))
-    return Solved(offset, solved.spread, solved.free_energy + least)
-
-
-@guarded
-def _root(require: Require, expansion: Expansion) -> jax.Array:
+def _jacobian_root(require: Require, expansion: Expansion) -> jax.Array:
     def add(root: jax.Array, batch: Batch) -> jax.Array:
         return _expansion.extended_root(root, _jacobian.explicit(_jacobian.summed(batch.blocks)))
 
@@ -139,32 +135,39 @@ def _root(require: Require, expansion: Expansion) -> jax.Array:
 
 @guarded
 def _newton(
-    require: Require, expansion: Expansion, objective: Objective, spread: _spread.Explicit
-) -> tuple[jax.Array, jax.Array]:
+    require: Require, expansion: Expansion, objective: Objective, root: jax.Array
+) -> tuple[Mean, jax.Array]:
     """The mean, and the objective's part that depends on it.
 
-    One step would be exact but for rounding. Each further one takes its gradient from the examples
-    anew, so the size of the last shows the error.
+    One step would be exact but for rounding. Each takes its gradient from the examples anew, which
+    is far more accurate than a product with the matrix, so the last one shows the error.
     """
     layout, start = objective.layout, objective.centred(expansion.model.weights)
     betas, variances = layout.by_weight(objective.betas), layout.by_weight(objective.variances)
 
-    def step(offset: jax.Array, _: None) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    def step(offset: jax.Array, _: None) -> tuple[jax.Array, Any]:
         def summarize(batch: Batch) -> list[jax.Array]:
-            change = _jacobian.times(_jacobian.summed(batch.blocks), offset - start)
-            change = change.reshape(batch.residuals.shape)
-            moved = batch._replace(residuals=batch.residuals - change)
-            gain = (change * (batch.residuals - change / 2)).sum(axis=1)
-            return [(batch.losses - gain).sum(), moved.gradient(), abs(batch.losses).sum()]
+            factors, residuals = _jacobian.summed(batch.blocks), batch.residuals.ravel()
+            change = _jacobian.times(factors, offset - start)
+            squared = jax.tree.map(jnp.square, (factors, residuals - change))
+            return [
+                batch.losses.sum() - change @ (residuals - change / 2),
+                abs(batch.losses).sum(),
+                _jacobian.transposed_times(factors, change - residuals),
+                _jacobian.transposed_times(*squared),
+            ]
 
-        loss, gradient, magnitude = expansion.sum(summarize, [(), (layout.size,), ()])
+        loss, magnitude, gradient, squares = expansion.sum(summarize, [(), (), *[start.shape] * 2])
         gradient += offset / jnp.where(betas == 0, 1, betas * variances)
-        white = _roots.solve(spread.root, gradient, transpose=True)
-        change = _roots.solve(spread.root, betas * white)
-        return offset - change, (jnp.stack([loss, magnitude]), _accuracy.norm(change))
+        # Rounding in the Jacobian itself is the same at every step, so it is simulated.
+        gradients = jnp.stack([gradient, _refusal.noise(jnp.sqrt(squares), 1)])
+        change, noise = _roots.solve(
+            root, betas[None] * _roots.solve(root, gradients, transpose=True)
+        )
+        return offset - change, (loss + objective.penalty(offset), magnitude, change + noise)
 
-    offset, (losses, changes) = jax.lax.scan(step, jnp.zeros_like(start), length=_NEWTON_STEPS)
-    least = losses[-1, 0] + objective.penalty(offset)
-    _spread.require_accurate_mean(require, changes[-2:].max(), offset, objective)
-    _spread.require_accurate_energy(require, least, losses[-1, 1], objective)
-    return offset, least
+    offset, found = jax.lax.scan(step, jnp.zeros_like(start), length=_NEWTON_STEPS)
+    least, magnitude, error = (each[-1] for each in found)
+    _refusal.require_accurate_mean(require, Mean(offset, error), objective)
+    _refusal.require_accurate_energy(require, least, magnitude, objective)
+    return Mean(offset, error), least

@@ -14,13 +14,16 @@ import jax.numpy as jnp
 from jaxgibbs import _sums
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.gaussian import _accuracy, _roots
-from jaxgibbs.posterior import _data_space, _expansion, _jacobian, _spread
+from jaxgibbs.posterior import _data_space, _expansion, _jacobian, _refusal
 from jaxgibbs.posterior._data_space import DataSpace, Route
 from jaxgibbs.posterior._expansion import Expansion
 from jaxgibbs.posterior._jacobian import Factor
 from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._objective import Objective
-from jaxgibbs.posterior._spread import Solved
+from jaxgibbs.posterior._spread import Mean, Solved
+
+# G errs most in directions that the weights barely feel, so the posterior errs by less.
+_WORST_TO_TYPICAL = 5
 
 
 @jax.tree_util.register_dataclass
@@ -49,10 +52,10 @@ class Kernel:
 
     def solve(self, expansion: Expansion, objective: Objective, *, with_mean: bool) -> Solved:
         route = Route.of(objective)
-        offset, roots, free_energy = _solve(
+        mean, roots, free_energy = _solve(
             self, expansion, objective, route=route, with_mean=with_mean
         )
-        return Solved(offset, DataSpace(self.factors, self.grams, roots, route), free_energy)
+        return Solved(mean, DataSpace(self.factors, self.grams, roots, route), free_energy)
 
 
 @guarded
@@ -79,11 +82,11 @@ def _solve(
     *,
     route: Route,
     with_mean: bool,
-) -> tuple[jax.Array | None, dict[int, jax.Array], jax.Array]:
+) -> tuple[Mean | None, dict[int, jax.Array], jax.Array]:
     scales = [0] if route is Route.EVEN else range(objective.layout.depth)
     roots = _data_space.factorize(kernel.grams, objective, scales)
     errors = [_root_error(kernel, objective, scale, root) for scale, root in roots.items()]
-    _spread.require_accurate(require, jnp.stack(errors).max(), "its covariance")
+    _refusal.require_accurate(require, jnp.stack(errors) / _WORST_TO_TYPICAL, "its covariance")
     cost = DataSpace(kernel.factors, kernel.grams, roots, route).free_energy(objective)
     if not with_mean:
         return None, roots, cost
@@ -98,16 +101,16 @@ def _solve(
         unexplained = kernel.residuals - dual - _jacobian.times(factors, offset - start)
         correction = _data_space.divide(roots[0], unexplained)
         change = reach * _jacobian.transposed_times(factors, correction)
-        return (dual + correction, offset + change), _accuracy.norm(change)
+        return (dual + correction, offset + change), change
 
     blank = jnp.zeros_like(kernel.residuals), jnp.zeros_like(start)
     (_, offset), changes = jax.lax.scan(step, blank, length=2)
     change = _jacobian.times(factors, offset - start)
     loss = kernel.loss - (change * (kernel.residuals - change / 2)).sum()
-    least = loss + objective.penalty(offset)
-    _spread.require_accurate_mean(require, changes[-1], offset, objective)
-    _spread.require_accurate_energy(require, least, abs(kernel.losses).sum(), objective)
-    return offset, roots, cost + least
+    mean, least = Mean(offset, changes[-1]), loss + objective.penalty(offset)
+    _refusal.require_accurate_mean(require, mean, objective)
+    _refusal.require_accurate_energy(require, least, abs(kernel.losses).sum(), objective)
+    return mean, roots, cost + least
 
 
 def _root_error(kernel: Kernel, objective: Objective, first: int, root: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxgibbs import _checks, _memory, multiscale
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.networks import Variables
-from jaxgibbs.posterior import _curvature
+from jaxgibbs.posterior import _curvature, _refusal
 from jaxgibbs.posterior._curvature import Curvature
 from jaxgibbs.posterior._model import Model
 from jaxgibbs.posterior._objective import Objective, make_objective
@@ -27,6 +27,7 @@ class Posterior:
     model: Model  # at the weights where predictions are linearised
     objective: Objective
     weights: jax.Array
+    weights_error: jax.Array | None  # like their error; None if they are the model's own
     spread: Spread
     evidence: jax.Array | None
 
@@ -116,7 +117,7 @@ def plain(curvature: Curvature) -> Posterior:
     objective = make_objective(model, prior_mean=None, prior_variance=1, temperature=1, alpha=0.0)
     frozen = multiscale.Schedule(jnp.zeros(()), objective.schedule.tilts)
     objective = dataclasses.replace(objective, schedule=frozen)
-    return Posterior(model, objective, model.weights, Point(), jnp.array(-jnp.inf))
+    return Posterior(model, objective, model.weights, None, Point(), jnp.array(-jnp.inf))
 
 
 def sample(key: jax.Array, post: Posterior, draws: int) -> Variables:
@@ -178,9 +179,9 @@ def _solve(
         model, prior_mean=mean, prior_variance=variance, temperature=temperature, alpha=alpha
     )
     solved: Solved = curvature.structure.solve(expansion, objective, with_mean=with_mean)
-    offset, loss = solved.offset if with_mean else None, curvature.structure.loss
+    (offset, error), loss = solved.mean or (None, None), curvature.structure.loss
     weights, evidence = _finish(model, objective, offset, solved.free_energy, loss)
-    return Posterior(model, objective, weights, solved.spread, evidence)
+    return Posterior(model, objective, weights, error, solved.spread, evidence)
 
 
 @jax.jit
@@ -207,4 +208,8 @@ def _sample(require: Require, key: jax.Array, post: Posterior, *, draws: int) ->
 def _kl_by_scale(require: Require, post: Posterior) -> jax.Array:
     require_valid(require, post)
     distances = post.objective.distances(post.objective.centred(post.weights))
-    return post.spread.kl_by_scale(post.objective) + distances.cumsum()[::-1]
+    of_spread, errors = post.spread.kl_by_scale(post.objective)
+    kls = of_spread + distances.cumsum()[::-1]
+    # A divergence can be zero, so one below a nat is judged against that.
+    _refusal.require_accurate(require, errors / (kls + 1), "its divergence")
+    return kls

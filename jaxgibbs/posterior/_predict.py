@@ -8,12 +8,15 @@ import jax.numpy as jnp
 
 from jaxgibbs import _checks, _sums
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs.posterior import _expansion, _jacobian, _posterior, _spread
+from jaxgibbs.gaussian import _accuracy
+from jaxgibbs.posterior import _expansion, _jacobian, _posterior, _refusal
 from jaxgibbs.posterior._likelihood import Likelihood, Normal
 from jaxgibbs.posterior._posterior import Posterior
 
 # Drawing several at once shares the reading of a large covariance between them.
 _MOST_DRAWS_AT_ONCE = 64
+# A long step in the weights can cancel in an output. Each term is off by about this many roundings.
+_STEP_ROUNDINGS = 4
 
 
 class ClassPrediction(NamedTuple):
@@ -94,18 +97,24 @@ def _predict(require: Require, post: Posterior, x: jax.Array) -> Prediction:
     _posterior.require_valid(require, post)
     model, outputs = post.model, post.model.layout.outputs
 
-    def of_batch(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def of_batch(x: jax.Array) -> list[jax.Array]:
         blocks, at_weights = _jacobian.linearize(model, lambda z: (jnp.eye(outputs), z), x)
-        change = _jacobian.times(_jacobian.summed(blocks), post.weights - model.weights)
-        rest = change, *post.spread.variances(post.objective, blocks)
-        change, variance, error = (each.reshape(at_weights.shape) for each in rest)
-        return at_weights + change, variance, error
+        change = error = jnp.zeros(at_weights.size)
+        if post.weights_error is not None:
+            step = post.weights - model.weights
+            steps = jnp.stack([step, post.weights_error + _refusal.noise(step, _STEP_ROUNDINGS)])
+            change, error = _jacobian.times(_jacobian.summed(blocks), steps)
+        found = at_weights.ravel() + change, error, *post.spread.variances(post.objective, blocks)
+        return [each.reshape(at_weights.shape) for each in found]
 
     numbers = _jacobian.numbers_per_example(model.layout, outputs)
     rows = _expansion.automatic_batch(len(x), numbers + outputs * post.spread.numbers_per_row)
-    mean, variance, error = _sums.map_over_chunks(of_batch, x, rows=rows)
+    mean, error, variance, variance_error = _sums.map_over_chunks(of_batch, x, rows=rows)
     _require_finite(require, mean, variance)
-    _spread.require_accurate(require, error.max(), "a predicted variance")
+    _refusal.require_accurate(require, variance_error, "a predicted variance")
+    # A mean can be zero, so it is judged beside its own spread and the other means.
+    size = abs(mean) + jnp.sqrt(variance) + abs(mean).mean()
+    _refusal.require_accurate(require, _accuracy.ratio(abs(error), size), "a predicted mean")
     return from_moments(model.likelihood, mean, variance)
 
 

@@ -8,15 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import gaussian, multiscale
-from jaxgibbs._guard import Require
-from jaxgibbs.gaussian import _accuracy, _energies, _roots
+from jaxgibbs.gaussian import _roots
 from jaxgibbs.posterior import _jacobian, _layout
 from jaxgibbs.posterior._jacobian import Applications
 from jaxgibbs.posterior._objective import Objective
 
 # For each block, orthonormal columns on its input side and on its unit side.
 Axes = Sequence[tuple[jax.Array, jax.Array]]
-_NEGLIGIBLE_MEAN = 1e-3
 
 
 class Spread(Protocol):
@@ -38,19 +36,26 @@ class Spread(Protocol):
     ) -> tuple[jax.Array, jax.Array]:
         """The variance of each entry of `J w`, and the relative error of finding it."""
 
-    def kl_by_scale(self, objective: Objective) -> jax.Array:
-        """From the centred prior, finest first."""
+    def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, Any]:
+        """From the centred prior, finest first, and the error of finding them, in nats."""
+
+
+class Mean(NamedTuple):
+    """The mean less the prior's, and a vector that is like its error in size and direction."""
+
+    offset: jax.Array
+    error: jax.Array
 
 
 class Solved(NamedTuple):
     """A structure's answer.
 
     Attributes:
-        offset: the mean less the prior's, or None if the mean was not asked for.
+        mean: None if it was not asked for.
         free_energy: the objective's least value. Without a mean, only the spread's part of it.
     """
 
-    offset: Any
+    mean: Mean | None
     spread: Spread
     free_energy: jax.Array
 
@@ -90,9 +95,10 @@ class Explicit:
             variances = _jacobian.times(jax.tree.map(jnp.square, factors), self.root**-2)
         return variances, jnp.zeros_like(variances)  # a sum of squares cancels nothing
 
-    def kl_by_scale(self, objective: Objective) -> jax.Array:
+    def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, Any]:
         # The prior is the same along any axes within a block.
-        return multiscale.kl_by_scale(self._gaussian, objective.centred_prior(), objective.scales)
+        prior = objective.centred_prior()
+        return multiscale.kl_by_scale(self._gaussian, prior, objective.scales), 0
 
 
 @jax.tree_util.register_static
@@ -112,8 +118,8 @@ class Point:
         zeros = jnp.zeros(blocks[0].gradients.shape[:2]).ravel()
         return zeros, zeros
 
-    def kl_by_scale(self, objective: Objective) -> jax.Array:
-        return jnp.full(objective.layout.depth, jnp.inf)
+    def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, Any]:
+        return jnp.full(objective.layout.depth, jnp.inf), 0
 
 
 def on_axes(weights: jax.Array, axes: Axes | None) -> jax.Array:
@@ -132,43 +138,7 @@ def off_axes(coordinates: jax.Array, axes: Axes | None) -> jax.Array:
     return on_axes(coordinates, jax.tree.map(jnp.transpose, axes))
 
 
-def solve_explicitly(energy: Any, objective: Objective, axes: Axes | None = None) -> Solved:
+def solve_explicitly(energy: Any, objective: Objective) -> multiscale.Solution:
     """Marginalize-Tilt, for an energy in the weights less the prior's mean."""
-    solution = multiscale.min_relative_entropy(
-        energy, objective.centred_prior(), objective.schedule, objective.scales
-    )
-    found = solution.distribution
-    return Solved(found.mean, Explicit(found.precision_root, axes), solution.free_energy)
-
-
-def energy_terms(
-    hessian: jax.Array, gradient: jax.Array, loss: jax.Array, offset: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """A `Quadratic`'s linear and constant terms, from its value and gradient at `offset`."""
-    return _energies.recentred(gaussian.Quadratic(hessian, -gradient, loss), -offset)[1:]
-
-
-def require_accurate(require: Require, error: jax.Array, what: str) -> None:
-    dtype = jnp.result_type(float)
-    require(
-        error <= _accuracy.TOLERANCE,
-        f"This posterior is too ill-conditioned for {dtype}: the estimated relative error in "
-        f"{what} is {{}}. {_accuracy.way_out(dtype)}",
-        error,
-    )
-
-
-def require_accurate_mean(
-    require: Require, error: jax.Array, offset: jax.Array, objective: Objective
-) -> None:
-    """A mean that is lost in the prior's own spread is judged against a small part of that."""
-    floor = _NEGLIGIBLE_MEAN * jnp.sqrt(objective.variances.min())
-    require_accurate(require, error / (_accuracy.norm(offset) + floor), "its mean")
-
-
-def require_accurate_energy(
-    require: Require, least: jax.Array, magnitude: jax.Array, objective: Objective
-) -> None:
-    """`least` is what remains of terms that added up to `magnitude`."""
-    error = jnp.finfo(least.dtype).eps * magnitude / (abs(least) + objective.schedule.temperature)
-    require_accurate(require, error, "its evidence")
+    prior = objective.centred_prior()
+    return multiscale.min_relative_entropy(energy, prior, objective.schedule, objective.scales)

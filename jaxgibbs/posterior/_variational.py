@@ -85,7 +85,7 @@ def variational(
         epochs=_checks.whole_number(epochs, "epochs", minimum=0),
         batch_size=min(size, count),
     )
-    return Posterior(model.at(weights), objective, weights, Explicit(root), None)
+    return Posterior(model.at(weights), objective, weights, None, Explicit(root), None)
 
 
 @guarded

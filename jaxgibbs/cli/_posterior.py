@@ -1,0 +1,150 @@
+"""`jaxgibbs posterior`."""
+
+import enum
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import optax
+import rich.box
+import rich.console
+import rich.table
+import typer
+
+from jaxgibbs import datasets, flow, networks, plot, posterior
+from jaxgibbs.cli import _choices, _output
+from jaxgibbs.cli._choices import Activation
+
+_HIDDEN_WIDTHS = (64, 32)
+_BATCH_SIZE = 128
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 5000
+
+
+class Structure(enum.StrEnum):
+    kronecker = enum.auto()
+    diagonal = enum.auto()
+    dense = enum.auto()
+    kernel = enum.auto()
+
+
+class Solver(enum.StrEnum):
+    laplace = enum.auto()
+    gibbs = enum.auto()
+
+
+def posterior_command(
+    data: Annotated[
+        str,
+        typer.Option(help=f"{', '.join(datasets.NAMES)}, a folder of IDX files, or an .npz file."),
+    ] = "synthetic",
+    examples: Annotated[
+        int | None, typer.Option(help="Train on this many.", show_default="all", min=1)
+    ] = None,
+    widths: Annotated[
+        str | None,
+        typer.Option(help="Units in each layer, the output last.", show_default="64,32,CLASSES"),
+    ] = None,
+    activation: Annotated[Activation, typer.Option(help="Of the hidden layers.")] = Activation.relu,
+    epochs: Annotated[int, typer.Option(help="Of Adam, in batches of 128.", min=0)] = 50,
+    learning_rate: Annotated[float, typer.Option(help="Constant.")] = 0.001,
+    structure: Annotated[Structure, typer.Option(help="Of the curvature.")] = Structure.kronecker,
+    solver: Annotated[Solver, typer.Option(help="gibbs moves the mean too.")] = Solver.laplace,
+    last_layer: Annotated[
+        bool, typer.Option("--last-layer", help="Freeze all layers but the last.")
+    ] = False,
+    alpha: Annotated[
+        float | None, typer.Option(help="Hold alpha here.", show_default="tuned", min=0, max=1)
+    ] = None,
+    key: Annotated[int, typer.Option(help="For the training.", min=0, max=2**32 - 1)] = 0,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", help="Writes OUTPUT.png.", show_default="posterior-DATA"),
+    ] = None,
+    overwrite: _output.Overwrite = False,
+) -> None:
+    """Train an MLP, tune a posterior on held-out examples, and score both on the test data."""
+    with _output.short_errors():
+        settings = _choices.optimizer_settings(_choices.Optimizer.adam, learning_rate, None, None)
+        path = Path(f"{_output.stem(output, 'posterior', data)}.png")
+        _output.require_writable(path, overwrite=overwrite)
+
+        splits = _choices.read_data(data)
+        classes = 1 + max(int(y.max()) for _, y in splits.values())
+        layers = _choices.parse_widths(widths, classes) if widths else (*_HIDDEN_WIDTHS, classes)
+        rest, test = (
+            (splits["train"], splits["test"]) if "test" in splits else _hold_out(splits["train"])
+        )
+        rest, validation = _hold_out(rest)
+        train = _choices.subset(rest, examples)
+        typer.echo(
+            f"{data}: {len(train[0]):,} examples to train, {len(validation[0]):,} to tune, "
+            f"{len(test[0]):,} to test\n{activation} MLP {'-'.join(map(str, layers))}, "
+            f"{structure} curvature, {solver} posterior"
+        )
+
+        net = networks.mlp(layers, activation=getattr(jax.nn, activation))
+        random_key = jax.random.key(key, impl="threefry2x32")
+        options: dict[str, Any] = {
+            "structure": structure.value,
+            "groups": f"Dense_{len(layers) - 1}" if last_layer else None,
+        }
+        # Tracing alone refuses a structure that cannot fit, before any training is spent.
+        jax.eval_shape(
+            lambda: posterior.gauss_newton(
+                net, net.init(random_key, train[0][:1]), train, **options
+            )
+        )
+        with rich.console.Console(stderr=True).status("Training") as status:
+            variables, _ = flow.run(
+                random_key,
+                net,
+                train,
+                optimizer=optax.adam(**settings),
+                epochs=epochs,
+                batch_size=_BATCH_SIZE,
+                layers=["logits"],
+                measure_at=[0],
+            )
+            curvature = posterior.gauss_newton(net, variables, train, **options)
+            status.update("Tuning")
+            tuned = posterior.tune(
+                curvature, validation, solver=getattr(posterior, solver), alphas=alpha
+            )
+            candidates = {"plain": posterior.plain(curvature), "posterior": tuned.posterior}
+            predictions = {name: posterior.predict(p, test[0]) for name, p in candidates.items()}
+
+        _print_scores(tuned, [posterior.scores(each, test[1]) for each in predictions.values()])
+        path = path if overwrite else _output.free_name(path)
+        _output.save_figure(lambda: plot.reliability(predictions, test[1]), path)
+        typer.echo(f"Figure: {path}")
+
+
+def _hold_out(split: tuple[Any, Any]) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+    """Most examples and a few others, always by the same random choice."""
+    x, y = split
+    held = min(int(_HELD_OUT_SHARE * len(x)), _MOST_HELD_OUT)
+    if held == 0:
+        raise ValueError(f"{len(x)} examples are too few to hold a fifth of them out.")
+    rows = np.random.RandomState(1).permutation(len(x))
+    return (x[rows[held:]], y[rows[held:]]), (x[rows[:held]], y[rows[:held]])
+
+
+def _print_scores(tuned: posterior.Tuned, on_test: list[Any]) -> None:
+    post = tuned.posterior
+    if post.temperature == 0:
+        typer.echo("No posterior beat the plain network on the tuning data, so that was kept.")
+    else:
+        typer.echo(
+            f"Tuned: prior variance {post.prior_variance[0]:.3g}, "
+            f"temperature {post.temperature:.3g}, alpha {float(post.alpha):g}"
+        )
+    table = rich.table.Table("", box=rich.box.SIMPLE_HEAD, pad_edge=False)
+    for split in ("tuning", "test"):
+        for name in ("plain", "posterior"):
+            table.add_column(f"{split}\n{name}", justify="right")
+    columns: list[Any] = [tuned.plain_scores, tuned.scores, *on_test]
+    names = ["NLL (nats)", "Brier score", "calibration error", "accuracy"]
+    for name, row in zip(names, zip(*columns, strict=True), strict=True):
+        table.add_row(name, *(f"{value:.4f}" for value in row))
+    _output.console().print(table)

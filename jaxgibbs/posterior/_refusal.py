@@ -1,0 +1,41 @@
+"""Refusing a result that rounding has made wrong by more than about 1%."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs._guard import Require
+from jaxgibbs.gaussian import _accuracy
+from jaxgibbs.posterior._objective import Objective
+from jaxgibbs.posterior._spread import Mean
+
+# A mean smaller than this share of the prior's spread is judged as if it were that large.
+_NEGLIGIBLE_MEAN = 1e-3
+
+
+def require_accurate(require: Require, error: jax.Array, what: str) -> None:
+    dtype = jnp.result_type(float)
+    require(
+        error <= _accuracy.TOLERANCE,
+        f"This posterior is too ill-conditioned for {dtype}: the estimated relative error in "
+        f"{what} is {{}}. {_accuracy.way_out(dtype)}",
+        error.max(),
+    )
+
+
+def require_accurate_mean(require: Require, mean: Mean, objective: Objective) -> None:
+    size = _accuracy.norm(mean.offset) + _NEGLIGIBLE_MEAN * jnp.sqrt(objective.variances.min())
+    require_accurate(require, _accuracy.norm(mean.error) / size, "its mean")
+
+
+def require_accurate_energy(
+    require: Require, least: jax.Array, magnitude: jax.Array, objective: Objective
+) -> None:
+    """`least` is what remains of terms that added up to `magnitude`."""
+    size = abs(least) + objective.schedule.temperature
+    require_accurate(require, abs(noise(magnitude, 1)) / size, "its evidence")
+
+
+def noise(magnitudes: jax.Array, roundings: int) -> jax.Array:
+    """Errors of this many roundings in numbers of these magnitudes, with signs that look random."""
+    signs = _accuracy.signs(magnitudes.shape, magnitudes.dtype, stream=5)
+    return roundings * jnp.finfo(magnitudes.dtype).eps * signs * jax.lax.stop_gradient(magnitudes)

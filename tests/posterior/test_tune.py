@@ -1,0 +1,109 @@
+import functools
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from jaxgibbs import posterior
+from support import KEY, NET, TEST, TRAIN
+
+X, Y = TRAIN
+
+
+def as_classes(p):
+    logs = np.log(p, dtype=np.float32)
+    return posterior.ClassPrediction(logs, 0 * logs, logs)
+
+
+def test_class_scores_by_hand():
+    p = np.array([[0.9, 0.05, 0.05], [0.02, 0.88, 0.1], [0.2, 0.2, 0.6], [0.3, 0.65, 0.05]])
+    y = [0, 2, 2, 1]
+    nll, brier = -np.log([0.9, 0.1, 0.6, 0.65]).mean(), ((p - np.eye(3)[y]) ** 2).sum() / 4
+    # Of four bins, the third holds 0.6 and 0.65, both right, and the last 0.9 and 0.88, one right.
+    expected = nll, brier, (0.375 + 0.39) / 2, 0.75
+    assert_allclose(posterior.scores(as_classes(p), y, bins=4), expected, rtol=1e-6)
+    curve = [[np.nan, np.nan, 0.625, 0.89], [np.nan, np.nan, 1, 0.5], [0, 0, 0.5, 0.5]]
+    assert_allclose(posterior.reliability(as_classes(p), y, bins=4), curve, rtol=1e-6)
+    traced = jax.jit(functools.partial(posterior.scores, bins=4))
+    assert np.isnan(traced(as_classes(p), np.array([0, 3, 2, 1]))).all()
+
+
+def test_regression_scores_add_the_noise_and_see_overconfidence():
+    y = 2 * stats.norm.ppf((np.arange(1000) + 0.5) / 1000)
+    zeros, levels = np.zeros((1000, 1), np.float32), (np.arange(15) + 0.5) / 15
+    for variance in (4.0, 1.0):
+        prediction = posterior.RegressionPrediction(zeros, zeros + variance - 0.5, np.float32(0.5))
+        covered = 2 * stats.norm.cdf(stats.norm.ppf((1 + levels) / 2) * variance**0.5 / 2) - 1
+        nll = -stats.norm.logpdf(y, 0, variance**0.5).mean()
+        expected = nll, y.std(), abs(covered - levels).mean()
+        assert_allclose(posterior.scores(prediction, y), expected, atol=1e-3)
+    with pytest.raises(ValueError, match="1000 rows and 999"):
+        posterior.scores(prediction, y[1:])
+
+
+@functools.cache
+def curvature(gain):
+    """Untrained, so a large gain makes it confidently wrong."""
+    variables = jax.tree.map(lambda leaf: gain * leaf, NET.init(KEY, X))
+    return posterior.gauss_newton(NET, variables, TRAIN, structure="diagonal")
+
+
+def nll(post, data=TEST):
+    return posterior.scores(posterior.predict(post, data[0]), data[1]).nll
+
+
+@pytest.mark.parametrize("solver", [posterior.laplace, posterior.gibbs])
+def test_a_short_grid_gives_what_brute_force_does(solver):
+    grids = {"prior_variances": [0.01, 0.1, 1], "temperatures": [0.1, 1, 10], "alphas": [0, 0.7]}
+    losses = {
+        (v, t, a): nll(solver(curvature(4), prior_variance=v, temperature=t, alpha=a))
+        for v, t, a in itertools.product(*(map(float, grid) for grid in grids.values()))
+    }
+    tuned = posterior.tune(curvature(4), TEST, solver=solver, **grids)
+    post, best = tuned.posterior, min(losses, key=losses.get)
+    assert_allclose((post.prior_variance[0], post.temperature, post.alpha), best, rtol=1e-6)
+    assert tuned.scores.nll == nll(post) < tuned.plain_scores.nll
+    for trial in tuned.trials:
+        assert_allclose(trial.loss, losses[trial[:3]], rtol=1e-5)
+
+
+def test_the_default_search_beats_the_default_settings():
+    tuned = posterior.tune(curvature(4), TEST)
+    assert tuned.scores.nll < min(nll(posterior.laplace(curvature(4))), tuned.plain_scores.nll)
+    assert {trial.alpha for trial in tuned.trials} == {0, 0.25, 0.5, 0.75, 0.9, 1}
+
+
+def test_where_every_posterior_is_worse_the_plain_network_is_kept():
+    plain = posterior.plain(curvature(1))
+    always_right = TEST[0], np.asarray(posterior.predict(plain, TEST[0]).mean).argmax(axis=1)
+    tuned = posterior.tune(curvature(1), always_right, prior_variances=1, temperatures=1)
+    assert min(trial.loss for trial in tuned.trials) > nll(plain, always_right)
+    assert tuned.posterior.temperature == 0
+    assert nll(tuned.posterior, always_right) == tuned.scores.nll == nll(plain, always_right)
+
+
+def test_by_evidence():
+    def evidence(variance):
+        return posterior.log_evidence(posterior.laplace(curvature(1), prior_variance=variance))
+
+    best = max((10 ** np.linspace(-6, 3, 19)).tolist(), key=evidence)
+    tuned = posterior.tune(curvature(1), alphas=[0, 0.5])
+    assert_allclose(tuned.posterior.prior_variance, best, rtol=1e-6)
+    assert (tuned.posterior.temperature, tuned.posterior.alpha, tuned.scores) == (1, 0, None)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"temperatures": [1, 2]}, "Evidence cannot choose among temperatures"),
+        ({"prior_variances": [-1, 1]}, "prior_variance must be positive"),
+        ({"alphas": [0, 2]}, "alpha must lie"),
+        ({"alphas": []}, "alphas must be a number or a list"),
+    ],
+)
+def test_wrong_grids(options, message):
+    with pytest.raises(ValueError, match=message):
+        posterior.tune(curvature(1), **options)

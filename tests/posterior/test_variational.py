@@ -1,0 +1,79 @@
+import functools
+from collections import OrderedDict
+
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose
+
+import weight_space
+from jaxgibbs import networks, posterior
+from support import KEY, TRAIN
+
+X = TRAIN[0] / 3
+Y = X @ np.float32([1, -2, 0.5, 1]) + np.sin(np.arange(50, dtype=np.float32))
+# Linear in both scales, so the best mean-field Gaussian has a closed form.
+NET = networks.Network(
+    None,
+    lambda v, x: OrderedDict(logits=x[:, :2] @ v["params"]["a"] + x[:, 2:] @ v["params"]["b"]),
+)
+START = {"params": {"a": np.ones(2, np.float32), "b": np.ones(2, np.float32)}}
+PRIOR_MEAN = {"params": {"a": np.float32([0.5, 0]), "b": np.float32([0, -1])}}
+EPOCHS, VARIANCES, TEMPERATURE = 10_000, np.array([0.5, 2.0]), 2.0
+ADAM = optax.adam(optax.cosine_decay_schedule(0.02, 3 * EPOCHS))
+
+
+@functools.cache
+def trained(alpha):
+    return posterior.variational(
+        KEY,
+        NET,
+        START,
+        (X, Y),
+        optimizer=ADAM,
+        epochs=EPOCHS,
+        batch_size=16,
+        likelihood="gaussian",
+        groups=["a", "b"],
+        prior_mean=PRIOR_MEAN,
+        prior_variance=VARIANCES,
+        temperature=TEMPERATURE,
+        alpha=alpha,
+    )
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.75, 1.0])
+def test_it_finds_the_best_mean_field_gaussian(alpha):
+    post, prior_variances = trained(alpha), np.repeat(VARIANCES, 2)
+    prior_mean, hessian = weight_space.flat(PRIOR_MEAN, post.groups), X.T @ X
+    reach = np.repeat([1 - alpha, 1], 2) * prior_variances / TEMPERATURE
+    shift = np.linalg.solve(
+        np.eye(4) + reach[:, None] * hessian, reach * ((Y - X @ prior_mean) @ X)
+    )
+    ratios = 1 / (1 + reach * np.diag(hessian))
+    terms = (ratios - 1 - np.log(ratios) + shift**2 / prior_variances) / 2
+
+    prediction = posterior.predict(post, np.eye(4, dtype=np.float32))
+    assert_allclose(prediction.mean[:, 0], prior_mean + shift, atol=0.03)
+    assert_allclose(prediction.variance[:, 0], ratios * prior_variances, rtol=0.06)
+    assert_allclose(posterior.kl_by_scale(post), [terms.sum(), terms[:2].sum()], rtol=0.05)
+
+
+def test_sampling_a_linear_network_agrees_with_linearising_it():
+    post, draws = trained(0.75), 10_001
+    exact, drawn = (
+        posterior.predict(post, X),
+        posterior.predict_by_sampling(KEY, post, X, draws=draws),
+    )
+    assert (abs(drawn.mean - exact.mean) < 4 * np.sqrt(exact.variance / draws)).all()
+    assert_allclose(drawn.variance, exact.variance, rtol=4 * np.sqrt(2 / draws))
+
+
+def test_what_it_cannot_do():
+    with pytest.raises(ValueError, match="no evidence"):
+        posterior.log_evidence(trained(0.0))
+    with pytest.raises(ValueError, match="bounds a classifier's error"):
+        posterior.certify(KEY, trained(0.0), (X, Y))
+    options = {"epochs": 50, "batch_size": None, "likelihood": "gaussian", "groups": ["a", "b"]}
+    with pytest.raises(ValueError, match="Training diverged"):
+        posterior.variational(KEY, NET, START, (X, Y), optimizer=optax.sgd(1e3), **options)
