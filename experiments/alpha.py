@@ -23,7 +23,7 @@ from jaxgibbs import datasets, networks, posterior
 
 BATCH, NOISE_VARIANCE = 100, 0.01
 # Prior variances, temperatures and alphas. Each costs a training run, so there are few.
-VARIATIONAL_GRID = (0.01, 0.1), (0.01, 0.1, 1.0), (0.0, 0.5, 0.9)
+VARIATIONAL_GRID = (0.01, 0.1), (0.01, 0.1, 1.0, 10.0), (0.0, 0.5, 0.9)
 SOLVERS = ("laplace", "gibbs", "variational")
 
 
@@ -50,8 +50,8 @@ MLP, DEEP = networks.mlp((64, 32, 10)), networks.from_linen(ResidualMLP())
 SETTINGS = {
     "MNIST": Setting("mnist", MLP, 55_000, 5000, 11_000, "kronecker", SOLVERS[:2]),
     "Fashion": Setting("fashion_mnist", MLP, 55_000, 5000, 11_000, "kronecker", SOLVERS[:2]),
-    "MNIST, few": Setting("mnist", MLP, 100, 1000, 500, "kernel"),
-    "Fashion, few": Setting("fashion_mnist", MLP, 100, 1000, 500, "kernel"),
+    "MNIST, few": Setting("mnist", MLP, 100, 500, 500, "kernel"),
+    "Fashion, few": Setting("fashion_mnist", MLP, 100, 500, 500, "kernel"),
     "Fashion, deep": Setting("fashion_mnist", DEEP, 2000, 2000, 1000, "kronecker"),
     "regression": Setting(
         "teacher", networks.residual(4, weight_variance=0.01), 100, 500, 3000, "dense"
