@@ -106,3 +106,26 @@ def test_multiscale_benchmark():
     script = ROOT / "benchmarks" / "multiscale.py"
     table = subprocess.check_output([sys.executable, script, *quick], text=True)
     assert len(re.findall(r"^\| (64|decimation|uneven cells) \|", table, re.M)) == 3
+
+
+def test_certificate_experiment():
+    quick = ["--epochs", "1", "--draws", "10", "--output", "."]
+    subprocess.run([sys.executable, ROOT / "experiments" / "certificate.py", *quick], check=True)
+    bound, error = np.loadtxt("certificate.csv", delimiter=",", skiprows=1, usecols=(2, 3)).T
+    assert ((error < bound) & (bound <= 1)).tolist() == [True] * 3
+
+
+def test_alpha_experiment():
+    quick = ["regression", "--seeds", "2", "--steps", "20", "--output", "."]
+    subprocess.run([sys.executable, ROOT / "experiments" / "alpha.py", *quick], check=True)
+    assert Path("alpha.png").is_file()
+    nll = np.loadtxt("alpha.csv", delimiter=",", quotechar='"', skiprows=1, usecols=2)
+    assert np.isfinite(nll).tolist() == [True] * 8
+
+
+def test_posterior_benchmark_without_its_peers():
+    quick = ["--widths", "4", "3", "2", "--examples", "20", "--new", "5", "--repeats", "1"]
+    script, ways = ROOT / "benchmarks" / "posterior.py", ["jaxgibbs dense", "jaxgibbs kernel"]
+    table = subprocess.check_output([sys.executable, script, *quick, "--only", *ways], text=True)
+    dense, kernel = map(float, re.findall(r"^\| jaxgibbs .* (\S+) \|$", table, re.M))
+    assert abs(dense - kernel) < 1e-4
