@@ -82,6 +82,12 @@ def promote(tree: Tree) -> Tree:
     return cast(tree, dtype_of(tree))
 
 
+def repeat(values: jax.Array, counts: tuple[int, ...]) -> jax.Array:
+    """`jnp.repeat` would have the compiler fold an index as long as the result, which is slow."""
+    pairs = zip(values, counts, strict=True)
+    return jnp.concatenate([jnp.full(count, value) for value, count in pairs])
+
+
 def sample_shape(shape: Any) -> tuple[int, ...]:
     sizes = shape if isinstance(shape, list | tuple) else (shape,)
     return tuple(_checks.whole_number(size, "each size in shape", minimum=0) for size in sizes)

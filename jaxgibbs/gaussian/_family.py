@@ -53,7 +53,7 @@ def as_energy(value: Any, scales: Scales) -> Energy:
 
 def stages(scales: Scales, betas: jax.Array, tilts: jax.Array) -> list[tuple[Step, Any, Any]]:
     if scales.is_decimation:
-        by_coordinate = jnp.repeat(betas[::-1], np.array(_block_sizes(scales)))
+        by_coordinate = _reals.repeat(betas[::-1], _block_sizes(scales))
         return [(Leading(scales.sizes[0], 0), by_coordinate, None)]
     return list(zip([*scales.steps, Leading(scales.sizes[-1], 0)], betas, tilts, strict=True))
 

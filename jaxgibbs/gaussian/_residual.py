@@ -83,6 +83,12 @@ def errors(solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: b
     root, betas, dtype = solved.root, solved.betas[None, :], solved.root.dtype
     given_dtype, rounding = _reals.dtype_of(energy[0]), _energies.rounding(energy)
     energy = _energies.prepared(Require(), energy, dtype)
+    if (
+        isinstance(energy, Quadratic)
+        and energy.hessian.ndim == root.ndim == 1
+        and white.is_diagonal
+    ):
+        return _diagonal_errors(solved, energy, white, rounding, given_dtype)
     kind = jnp.repeat(jnp.arange(3), PROBES)[:, None]
     is_mean = (kind == _MEAN).astype(dtype)
     units = jnp.where(kind == _WORST, jnp.sqrt(betas / betas.max()), 1)
@@ -112,3 +118,18 @@ def errors(solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: b
     reach = (draws**2).mean(axis=0) + white.mean**2
     energy_error = _energies.value_error(energy, means[0], reach, given_dtype)
     return Errors(mean_error, covariance_error.max(), energy_error)
+
+
+def _diagonal_errors(
+    solved: Conditional, energy: Quadratic, white: Gaussian, rounding: float, given_dtype: Any
+) -> Errors:
+    """Independent coordinates need no probes, which would hold dozens of vectors."""
+    spreads = 1 / (solved.root * white.precision_root)
+    shifts, responses = solved.offset * spreads, solved.betas * spreads * spreads
+    means = white.mean + shifts
+    # The share of each precision that is curvature. It exceeds 1 only where that is negative.
+    shares = responses * abs(energy.hessian)
+    slips = responses * abs(energy.linear) + shares * (abs(white.mean) + abs(shifts))
+    mean_error = ratio(rounding * norm(slips), norm(means) + _NEGLIGIBLE_MEAN * norm(spreads))
+    energy_error = _energies.value_error(energy, means, spreads**2 + white.mean**2, given_dtype)
+    return Errors(mean_error, 4 * rounding * shares.max(), energy_error)

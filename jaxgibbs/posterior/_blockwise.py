@@ -15,8 +15,8 @@ from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._objective import Objective
 from jaxgibbs.posterior._spread import Axes, Explicit, Mean, Solved
 
-# What solving holds, most of it for the accuracy check.
-_NUMBERS_PER_WEIGHT = 80
+# What solving holds.
+_NUMBERS_PER_WEIGHT = 30
 # An SVD's error, in roundings of the largest singular value.
 _SVD_ROUNDINGS = 4
 

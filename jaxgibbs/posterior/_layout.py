@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks
+from jaxgibbs import _checks, _reals
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import FlaxNetwork, layer_shapes
 from jaxgibbs.posterior import _groups, _linear, _program
@@ -111,8 +111,7 @@ class Layout:
         return split(weights, [(block.rows, block.columns) for block in self.blocks])
 
     def by_weight(self, by_scale: jax.Array) -> jax.Array:
-        pairs = zip(by_scale, self.sizes, strict=True)
-        return jnp.concatenate([jnp.full(size, value) for value, size in pairs])
+        return _reals.repeat(by_scale, self.sizes)
 
     def sum_by_scale(self, by_weight: jax.Array) -> jax.Array:
         pieces = split(by_weight, [(size,) for size in self.sizes])

@@ -132,6 +132,7 @@ def test_lemma_9_two_divergences_make_a_tilted_one(rng, weight):
 
 
 @pytest.mark.parametrize("order", [0.4, 1.0])
+@pytest.mark.slow
 def test_gradients_pass_states_of_zero_probability(float64, order):
     assert_gradient_matches_differences(every_verb, LOG_P, LOG_Q, order, gradient=every_gradient)
 

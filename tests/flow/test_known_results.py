@@ -37,6 +37,7 @@ def assert_same_mean(values, other_mean):
     assert abs(values.mean() - other_mean) < 3 * values.std() * np.sqrt(2 / 50)
 
 
+@pytest.mark.slow
 def test_mlp1_reaches_two_bits_in_about_half_the_seeds():
     before, after = synthetic_sweep((8, 6, 2), jax.nn.relu)
     assert_same_mean(before.i_x, 0.41)
@@ -45,6 +46,7 @@ def test_mlp1_reaches_two_bits_in_about_half_the_seeds():
     assert abs(after.i_x.median() - 1.96) < 0.1
 
 
+@pytest.mark.slow
 def test_mlp2_saturates_below_half_a_bit():
     _, after = synthetic_sweep((8, 6, 2), jax.nn.tanh)
     assert_same_mean(after.i_x, 0.43)
@@ -52,6 +54,7 @@ def test_mlp2_saturates_below_half_a_bit():
     assert 0.03 < after.i_x.std() < 0.08
 
 
+@pytest.mark.slow
 def test_mlp3_classifies_through_a_layer_that_knows_nothing():
     _, after = synthetic_sweep((1, 6, 2), jax.nn.relu)
     assert after.i_x.max() < 1e-5
@@ -62,6 +65,7 @@ def test_mlp3_classifies_through_a_layer_that_knows_nothing():
     not FASHION_MNIST.is_dir(),
     reason="needs Debian's dataset-fashion-mnist package for real images",
 )
+@pytest.mark.slow
 def test_one_epoch_of_fashion_mnist():
     train, test = datasets.load("fashion_mnist", FASHION_MNIST)
     assert (train[0].shape, test[0].shape) == ((60_000, 28, 28, 1), (10_000, 28, 28, 1))

@@ -80,6 +80,7 @@ def test_a_second_sweep_compiles_nothing(result, caplog):
     assert "XLA compilation" in caplog.text
 
 
+@pytest.mark.slow
 def test_float64_reaches_the_worker_threads():
     with jax.enable_x64():
         found = flow.sweep(KEY, NET, TRAIN, **SMALL | {"splits": None}, seeds=2, group_size=1)
@@ -144,6 +145,7 @@ def test_an_interruption_stops_every_worker(monkeypatch):
     assert set(threading.enumerate()) <= before
 
 
+@pytest.mark.slow
 def test_groups_shrink_to_fit_memory(monkeypatch):
     def hungry(activations, labels, *, num_classes):
         scratch = jnp.sort(activations[0, 0] * jnp.arange(1e5))

@@ -158,3 +158,11 @@ def test_large_weights_and_small_residuals_give_accurate_energies_or_none(form):
             outcomes.append(found / (least + np.trace(hessian) / 200))
     assert 20 < len(outcomes) < 120
     assert_allclose(outcomes, 1, rtol=0.01)
+
+
+def test_a_diagonal_hessian_that_nearly_cancels_the_prior_is_refused():
+    prior = gaussian.from_covariance(np.zeros(2), 1.0)
+    found = gaussian.gibbs(gaussian.Quadratic(np.array([1e12, -0.999]), 1.0), prior)
+    assert_allclose([found.mean, found.covariance], [[1e-12, 1000]] * 2, rtol=1e-2)
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        gaussian.gibbs(gaussian.Quadratic(np.array([1e12, -0.999999]), 1.0), prior)

@@ -164,6 +164,7 @@ every_gradient = jax.jit(jax.grad(every_verb, range(4)))
 
 
 @pytest.mark.parametrize(("spread", "weight"), [(0.3, 0.4), (0.0, 1.0)])
+@pytest.mark.slow
 def test_gradients_hold_at_tied_variances_and_at_the_end_of_a_tilt(float64, spread, weight):
     rng = np.random.default_rng(4)
     arguments = rng.normal(size=4), np.eye(4) + spread * rng.normal(size=(4, 4)), MATRIX, weight

@@ -63,6 +63,7 @@ def test_matches_its_reference_eagerly_and_under_a_trace(name, estimate):
     assert_allclose(TRACED[name](LAYER, LABELS), found, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_every_estimator_runs_in_one_vmapped_sweep():
     net = networks.Network(
         lambda key, x: {"params": jax.random.normal(key, (2, 3))},

@@ -118,6 +118,7 @@ def test_depth_1_is_the_gibbs_distribution():
     assert_allclose(solution.free_energy, -0.3 * special.logsumexp(LOG_Q - ENERGY / 0.3), 1e-6)
 
 
+@pytest.mark.slow
 def test_depth_50_where_the_total_temperature_overflows():
     maps = [np.maximum(np.arange(size) - 1, 0) for size in range(51, 2, -1)]
     rng, scales = np.random.default_rng(1), discrete.coarsening(maps)
@@ -182,6 +183,7 @@ summary_gradient = jax.jit(jax.grad(summary, range(4)))
 @pytest.mark.parametrize(
     "arguments", [(FORBIDDING, SPARSE_LOG_Q, 0.7, 0.4), (ENERGY, SPARSE_LOG_Q, 0.7, 1.0)]
 )
+@pytest.mark.slow
 def test_gradients_match_finite_differences(float64, arguments):
     oracles.assert_gradient_matches_differences(summary, *arguments, gradient=summary_gradient)
 

@@ -185,6 +185,7 @@ def test_a_batch_of_alphas_at_any_depth(blocks, x64, tolerance):
 
 
 @pytest.mark.parametrize("kind", MATRICES)
+@pytest.mark.slow
 def test_gradients_match_finite_differences(kind):
     @jax.jit
     def summary(jacobian, mean, variances, temperature, alpha):
@@ -264,6 +265,7 @@ def test_bad_input_is_named_or_gives_nan_under_a_trace():
         assert np.isnan(values).tolist() == [False, True]
 
 
+@pytest.mark.slow
 def test_an_intermediate_alpha_beats_both_ends_unless_the_prior_is_wide():
     """The paper's teacher-student setting, for a few teachers."""
     teacher, student = networks.residual(2, weight_variance=0.1), networks.residual(4)

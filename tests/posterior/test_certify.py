@@ -77,6 +77,7 @@ def test_it_holds_where_the_true_risk_is_known():
     assert np.median(bound - risk) < 0.25
 
 
+@pytest.mark.slow
 def test_coin_flips_cannot_be_certified_through_frozen_layers():
     rng, net = np.random.default_rng(0), networks.mlp((100, 2))
     data = np.float32(rng.normal(size=(1000, 100))), rng.integers(2, size=1000)

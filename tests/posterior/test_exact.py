@@ -10,6 +10,7 @@ from scipy import linalg, special, stats
 
 import weight_space
 from jaxgibbs import networks, posterior
+from jaxgibbs.posterior import _data_space
 from oracles import assert_gradient_matches_differences
 from support import KEY, NET
 from weight_space import flat
@@ -164,6 +165,7 @@ def test_a_confident_mistake_keeps_its_whole_gradient():
 
 
 @pytest.mark.parametrize("structure", ["dense", "kernel"])
+@pytest.mark.slow
 def test_evidence_under_jit_vmap_and_grad(structure):
     net = networks.mlp((2, 3), activation=jax.nn.tanh)
     variables = net.init(KEY, X)
@@ -195,3 +197,9 @@ def test_the_plain_network_is_a_point():
     assert_allclose(prediction.probabilities, special.softmax(expansion()[1][0], axis=1))
     assert not prediction.variance.any()
     assert (posterior.kl_by_scale(post) == np.inf).all()
+
+
+def test_the_inverse_by_halves(monkeypatch):
+    monkeypatch.setattr(_data_space, "_SMALLEST_SPLIT", 2)
+    root = np.tril(waves(7, 7, start=0)) + 3 * np.eye(7)
+    assert_allclose(jax.jit(_data_space._inverse)(root), np.linalg.inv(root.T @ root))
