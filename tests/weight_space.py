@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from scipy import linalg, special, stats
 
+from jaxgibbs.networks._network import for_logits
 from oracles import gaussian_kl, gaussian_literal, selection_matrices
 
 
@@ -40,8 +41,8 @@ def linearized(net, variables, x, groups):
     """The outputs, and their Jacobian of shape (examples, outputs, weights)."""
 
     def outputs(params):
-        logits = net.apply({**variables, "params": params}, x)["logits"].reshape(len(x), -1)
-        return logits, logits
+        logits = for_logits(net).apply({**variables, "params": params}, x)["logits"]
+        return (logits.reshape(len(x), -1),) * 2
 
     jacobian, at_weights = jax.jit(jax.jacobian(outputs, has_aux=True))(variables["params"])
     return np.asarray(at_weights, float), flat({"params": jacobian}, groups, at_weights.shape)

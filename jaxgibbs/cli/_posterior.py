@@ -18,6 +18,8 @@ from jaxgibbs.cli._choices import Activation
 
 _HIDDEN_WIDTHS = (64, 32)
 _BATCH_SIZE = 128
+# Without noise that set is separable, and leaves nothing to be uncertain about.
+_SYNTHETIC_NOISE = 0.3
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 5000
 
 
@@ -40,6 +42,15 @@ def posterior_command(
     ] = "synthetic",
     examples: Annotated[
         int | None, typer.Option(help="Train on this many.", show_default="all", min=1)
+    ] = None,
+    label_noise: Annotated[
+        float | None,
+        typer.Option(
+            help="The share of labels, in every split, to replace by random ones.",
+            show_default=f"{_SYNTHETIC_NOISE} if synthetic, else 0",
+            min=0,
+            max=1,
+        ),
     ] = None,
     widths: Annotated[
         str | None,
@@ -71,6 +82,11 @@ def posterior_command(
 
         splits = _choices.read_data(data)
         classes = 1 + max(int(y.max()) for _, y in splits.values())
+        if label_noise is None:
+            label_noise = _SYNTHETIC_NOISE if data == "synthetic" else 0
+        if label_noise:
+            splits = _with_random_labels(splits, label_noise, classes)
+            typer.echo(f"{label_noise:.0%} of the labels are replaced by random ones")
         layers = _choices.parse_widths(widths, classes) if widths else (*_HIDDEN_WIDTHS, classes)
         rest, test = (
             (splits["train"], splits["test"]) if "test" in splits else _hold_out(splits["train"])
@@ -118,6 +134,14 @@ def posterior_command(
         path = path if overwrite else _output.free_name(path)
         _output.save_figure(lambda: plot.reliability(predictions, test[1]), path)
         typer.echo(f"Figure: {path}")
+
+
+def _with_random_labels(splits: dict[str, Any], share: float, classes: int) -> dict[str, Any]:
+    rng = np.random.RandomState(2)
+    return {
+        name: (x, np.where(rng.rand(len(y)) < share, rng.randint(classes, size=len(y)), y))
+        for name, (x, y) in splits.items()
+    }
 
 
 def _hold_out(split: tuple[Any, Any]) -> tuple[tuple[Any, Any], tuple[Any, Any]]:

@@ -16,14 +16,19 @@ Watcher = Callable[[str, jax.Array], None]
 def find_layers(
     sowing: Callable[[], tuple[jax.Array, list[Any]]],
     watching: Callable[[Watcher], jax.Array],
+    *,
+    hidden: bool,
 ) -> Layers:
     """What the model sows, or else the inputs of its linear layers, and then its logits.
 
     Args:
         sowing: runs the model, and returns its logits and its collections of sown values.
         watching: runs it while reporting each linear layer's name and input. Returns the logits.
+        hidden: False for the logits alone.
     """
     logits, named = _sown(sowing)
+    if not hidden:
+        return Layers(logits=logits)
     if not named:
         logits, named = _linear_inputs(watching)
     repeats, layers = collections.Counter(name for name, _ in named), Layers()

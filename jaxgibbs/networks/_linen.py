@@ -54,10 +54,10 @@ def from_linen(
         )
     training = _mode(module, train_kwargs, "train_kwargs", training=True)
     evaluation = _mode(module, eval_kwargs, "eval_kwargs", training=False)
-    return FlaxNetwork(
+    return FlaxNetwork.adapted(
         init=functools.partial(_init_linen, training.module, training.kwargs),
-        apply=jax.jit(functools.partial(_apply, evaluation, logits)),
-        train=jax.jit(functools.partial(_train, training, logits)),
+        apply=functools.partial(_apply, evaluation, logits),
+        train=functools.partial(_train, training, logits),
     )
 
 
@@ -92,7 +92,7 @@ def _init_linen(module: nn.Module, kwargs: dict[str, Any], key: jax.Array, x: An
     return _without_sown(module, kwargs, variables, x)
 
 
-def _apply(mode: _Mode, select: Any, variables: Variables, x: Any) -> Layers:
+def _apply(mode: _Mode, select: Any, variables: Variables, x: Any, *, hidden: bool) -> Layers:
     variables = _without_sown(mode.module, mode.kwargs, variables, x)
 
     def sowing() -> tuple[jax.Array, list[Any]]:
@@ -114,7 +114,7 @@ def _apply(mode: _Mode, select: Any, variables: Variables, x: Any) -> Layers:
             return _layers.checked_logits(mode.module.apply(variables, x, **mode.kwargs), select)
 
     try:
-        return _layers.find_layers(sowing, watching)
+        return _layers.find_layers(sowing, watching, hidden=hidden)
     except (flax.errors.InvalidRngError, flax.errors.ModifyScopeVariableError) as error:
         raise ValueError(
             f"{type(mode.module).__name__} draws random numbers or updates its variables in "

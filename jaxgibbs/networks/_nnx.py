@@ -84,10 +84,10 @@ def from_nnx(
 
     # Under a trace, making a model costs no memory.
     jax.eval_shape(inspect_model, jax.random.key(0))
-    return FlaxNetwork(
+    return FlaxNetwork.adapted(
         init=functools.partial(_init_nnx, model),
-        apply=jax.jit(functools.partial(_apply, modes[1])),
-        train=jax.jit(functools.partial(_train, modes[0])),
+        apply=functools.partial(_apply, modes[1]),
+        train=functools.partial(_train, modes[0]),
     )
 
 
@@ -158,7 +158,7 @@ def _train(mode: _Mode, key: jax.Array, variables: Variables, x: Any) -> tuple[A
     return outcome.logits, outcome.variables
 
 
-def _apply(mode: _Mode, variables: Variables, x: Any) -> Layers:
+def _apply(mode: _Mode, variables: Variables, x: Any, *, hidden: bool) -> Layers:
     key, random = jax.random.key(0), _is_random(mode, variables, x)
     if random or _updates(mode, variables, x):
         raise ValueError(
@@ -177,7 +177,7 @@ def _apply(mode: _Mode, variables: Variables, x: Any) -> Layers:
         finally:
             _WATCHER.reset(token)
 
-    return _layers.find_layers(sowing, watching)
+    return _layers.find_layers(sowing, watching, hidden=hidden)
 
 
 def _run(

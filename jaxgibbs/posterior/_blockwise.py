@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxgibbs import _lapack, gaussian
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.gaussian import _accuracy, _energies
-from jaxgibbs.posterior import _expansion, _jacobian, _refusal, _spread
+from jaxgibbs.posterior import _batches, _expansion, _jacobian, _refusal, _spread
+from jaxgibbs.posterior._batches import Footprint
 from jaxgibbs.posterior._expansion import Batch, Expansion
 from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._objective import Objective
@@ -29,8 +30,8 @@ class Diagonal:
     curvatures: jax.Array
 
     @staticmethod
-    def numbers(layout: Layout, examples: int, rows: int) -> tuple[int, int]:
-        return _NUMBERS_PER_WEIGHT * layout.size, 0
+    def footprint(layout: Layout, examples: int, rows: int) -> Footprint:
+        return Footprint(_NUMBERS_PER_WEIGHT * layout.size, 0)
 
     @classmethod
     def of(cls, expansion: Expansion) -> "Diagonal":
@@ -64,9 +65,9 @@ class Kronecker:
         return self.along_axes.loss
 
     @staticmethod
-    def numbers(layout: Layout, examples: int, rows: int) -> tuple[int, int]:
+    def footprint(layout: Layout, examples: int, rows: int) -> Footprint:
         squares = sum(block.rows**2 + block.columns**2 for block in layout.blocks)
-        return 8 * squares + _NUMBERS_PER_WEIGHT * layout.size, 0
+        return Footprint(8 * squares + _NUMBERS_PER_WEIGHT * layout.size, 0)
 
     @staticmethod
     def unsupported(layout: Layout, variables: Any) -> list[str]:
@@ -110,13 +111,13 @@ def _kronecker(require: Require, expansion: Expansion) -> Kronecker:
         sums, roots = state
         sides = [tuple(block) for block in batch.blocks]
         return (
-            _expansion.added(sums, [batch.losses.sum(), batch.gradient()]),
-            jax.tree.map(_expansion.extended_root, roots, jax.lax.stop_gradient(sides)),
+            _batches.added(sums, [batch.losses.sum(), batch.gradient()]),
+            jax.tree.map(_expansion.extended_root, roots, _without_derivative(sides)),
         )
 
     blank = [(jnp.zeros((b.rows,) * 2), jnp.zeros((b.columns,) * 2)) for b in layout.blocks]
-    sums, roots = expansion.fold(add, (_expansion.zeros([(), (layout.size,)]), blank))
-    loss, gradient = _expansion.values(sums)
+    sums, roots = expansion.fold(add, (_batches.zeros([(), (layout.size,)]), blank))
+    loss, gradient = _batches.values(sums)
     _expansion.require_finite(require, loss, gradient, *jax.tree.leaves(roots))
     axes, curvatures = [], []
     for block, pair in zip(layout.blocks, roots, strict=True):
@@ -125,6 +126,19 @@ def _kronecker(require: Require, expansion: Expansion) -> Kronecker:
         axes.append((left, right))
         curvatures.append(jnp.outer(inputs**2 / applications, units**2).ravel())
     return Kronecker(Diagonal(loss, _spread.on_axes(gradient, axes), jnp.hstack(curvatures)), axes)
+
+
+@jax.custom_jvp
+def _without_derivative(sides: Any) -> Any:
+    return sides
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(primals: Any, tangents: Any) -> Any:
+    raise TypeError(
+        "A Kronecker curvature has no derivative in the variables, the data or the noise, since "
+        "its axes have none where eigenvalues are equal. Use another structure."
+    )
 
 
 @guarded

@@ -43,7 +43,7 @@ class Certificate(NamedTuple):
         if np.ndim(self.bound) or _checks.holds_traced(self):
             return repr(self)
         return (
-            f"With probability at least {1 - float(self.delta):.10g}, a network drawn afresh from "
+            f"With probability at least 1 - {float(self.delta):.6g}, a network drawn afresh from "
             "the posterior misclassifies a new example with probability at most "
             f"{math.ceil(1e4 * float(self.bound)) / 1e4}, if the {self.examples:,} examples and "
             "the new one are independent draws from one distribution.\n"

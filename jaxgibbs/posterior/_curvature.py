@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from jaxgibbs import _checks, _memory
 from jaxgibbs.networks import Network, Variables
-from jaxgibbs.posterior import _expansion, _jacobian, _model
+from jaxgibbs.posterior import _batches, _jacobian, _model
+from jaxgibbs.posterior._batches import Footprint
 from jaxgibbs.posterior._blockwise import Diagonal, Kronecker
 from jaxgibbs.posterior._dense import Dense
 from jaxgibbs.posterior._expansion import Expansion
@@ -92,9 +93,9 @@ def gauss_newton(
             "out of groups, which freezes them, or choose another structure."
         )
     count = len(examples.x)
-    held, per_example = _numbers(structure, model, count)
+    held, per_example = _footprint(structure, model, count)
     if batch_size is None:
-        batch_size = _expansion.automatic_batch(count, per_example)
+        batch_size = _batches.automatic_batch(count, per_example)
     batch_size = min(_checks.whole_number(batch_size, "batch_size"), count)
     _require_memory(structure, model, count, held + batch_size * per_example)
     expansion = Expansion(model, examples, batch_size)
@@ -114,11 +115,10 @@ def _unsupported(structure: str, model: Model) -> list[str]:
     return Kronecker.unsupported(model.layout, model.variables) if structure == "kronecker" else []
 
 
-def _numbers(structure: str, model: Model, examples: int) -> tuple[int, int]:
-    """What the structure and its posterior hold, and what each example of a batch adds."""
+def _footprint(structure: str, model: Model, examples: int) -> Footprint:
     rows = model.likelihood.rank(model.layout.outputs)
-    held, per_example = STRUCTURES[structure].numbers(model.layout, examples, rows)
-    return held, per_example + _jacobian.numbers_per_example(model.layout, rows)
+    held, per_example = STRUCTURES[structure].footprint(model.layout, examples, rows)
+    return Footprint(held, per_example + _jacobian.numbers_per_example(model.layout, rows))
 
 
 def _require_memory(structure: str, model: Model, examples: int, numbers: int) -> None:
@@ -127,7 +127,7 @@ def _require_memory(structure: str, model: Model, examples: int, numbers: int) -
     if numbers * width <= usable:
         return
     least = {
-        name: width * sum(_numbers(name, model, examples))
+        name: width * sum(_footprint(name, model, examples))
         for name in STRUCTURES
         if not _unsupported(name, model)
     }

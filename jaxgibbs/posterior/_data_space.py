@@ -14,7 +14,6 @@ import numpy as np
 from jaxgibbs import _checks, _elementary, gaussian
 from jaxgibbs.gaussian import _accuracy, _conditional, _roots
 from jaxgibbs.posterior import _jacobian, _layout
-from jaxgibbs.posterior._expansion import STATIC
 from jaxgibbs.posterior._jacobian import Applications, Factor
 from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._objective import Objective
@@ -50,7 +49,7 @@ class DataSpace:
     factors: list[list[Factor]]
     grams: list[jax.Array]
     roots: dict[int, jax.Array]
-    route: Route = dataclasses.field(metadata=STATIC)
+    route: Route = dataclasses.field(metadata={"static": True})
 
     kl_error = 1e-2
 

@@ -14,6 +14,7 @@ from jaxgibbs._guard import Require, guarded
 from jaxgibbs.gaussian import _distribution, _roots
 from jaxgibbs.gaussian._energies import Accumulated
 from jaxgibbs.posterior import _expansion, _jacobian, _refusal, _spread
+from jaxgibbs.posterior._batches import Footprint
 from jaxgibbs.posterior._expansion import Batch, Expansion
 from jaxgibbs.posterior._jacobian import Factor
 from jaxgibbs.posterior._layout import Layout
@@ -34,8 +35,8 @@ class Dense:
     hessian: jax.Array
 
     @staticmethod
-    def numbers(layout: Layout, examples: int, rows: int) -> tuple[int, int]:
-        return 5 * layout.size**2, _PAIRED_SIZE * rows * layout.size
+    def footprint(layout: Layout, examples: int, rows: int) -> Footprint:
+        return Footprint(5 * layout.size**2, _PAIRED_SIZE * rows * layout.size)
 
     @classmethod
     def of(cls, expansion: Expansion) -> "Dense":
@@ -146,6 +147,9 @@ def _newton(
     betas, variances = layout.by_weight(objective.betas), layout.by_weight(objective.variances)
 
     def step(offset: jax.Array, _: None) -> tuple[jax.Array, Any]:
+        # A step is exact from anywhere, so its derivatives owe nothing to where it starts.
+        offset = jax.lax.stop_gradient(offset)
+
         def summarize(batch: Batch) -> list[jax.Array]:
             factors, residuals = _jacobian.summed(batch.blocks), batch.residuals.ravel()
             change = _jacobian.times(factors, offset - start)
@@ -164,7 +168,8 @@ def _newton(
         change, noise = _roots.solve(
             root, betas[None] * _roots.solve(root, gradients, transpose=True)
         )
-        return offset - change, (loss + objective.penalty(offset), magnitude, change + noise)
+        least = loss + objective.penalty(offset) - gradient @ change / 2
+        return offset - change, (least, magnitude, change + noise)
 
     offset, found = jax.lax.scan(step, jnp.zeros_like(start), length=_NEWTON_STEPS)
     least, magnitude, error = (each[-1] for each in found)

@@ -7,20 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _lapack, _sums
+from jaxgibbs import _lapack
 from jaxgibbs._examples import Examples
 from jaxgibbs._guard import Require
-from jaxgibbs._sums import Total
-from jaxgibbs.posterior import _jacobian
+from jaxgibbs.posterior import _batches, _jacobian
 from jaxgibbs.posterior._jacobian import Applications
 from jaxgibbs.posterior._model import Model
 
 State = TypeVar("State")
-
-STATIC = {"static": True}
-# What one batch may hold, in numbers. More would only leave the cache.
-_BATCH_NUMBERS = 2**26
-_MOST_EXAMPLES = 2048
 
 
 class Batch(NamedTuple):
@@ -43,7 +37,7 @@ class Batch(NamedTuple):
 class Expansion:
     model: Model
     examples: Examples
-    batch_size: int = dataclasses.field(metadata=STATIC)
+    batch_size: int = dataclasses.field(metadata={"static": True})
 
     def batch(self, x: jax.Array, y: jax.Array) -> Batch:
         def rows_of(outputs: jax.Array, target: jax.Array) -> tuple[jax.Array, Any]:
@@ -71,33 +65,13 @@ class Expansion:
 
     def sum(self, summarize: Callable[[Batch], Any], shapes: Any) -> Any:
         """The sum over batches of a pytree of arrays with these shapes."""
-        return values(self.fold(lambda state, batch: added(state, summarize(batch)), zeros(shapes)))
-
-
-def zeros(shapes: Any) -> Any:
-    """Empty sums, for a pytree of lists and dicts whose leaves are shapes."""
-    return jax.tree.map(
-        lambda shape: Total.of(jnp.zeros(shape)), shapes, is_leaf=lambda node: type(node) is tuple
-    )
-
-
-def added(totals: Any, terms: Any) -> Any:
-    return _sums.add_totals(totals, jax.tree.map(Total.of, terms))
-
-
-def values(totals: Any) -> Any:
-    return jax.tree.map(lambda t: t.value, totals, is_leaf=lambda node: isinstance(node, Total))
+        blank = _batches.zeros(shapes)
+        return _batches.values(self.fold(lambda sums, b: _batches.added(sums, summarize(b)), blank))
 
 
 def extended_root(root: jax.Array, rows: jax.Array) -> jax.Array:
     """A root of `root'root + rows'rows`. Forming that sum would lose its small eigenvalues."""
     return _lapack.qr(jnp.vstack([root, rows.reshape(-1, len(root))]), False)[1]
-
-
-def automatic_batch(count: int, numbers_each: int, most: int = _MOST_EXAMPLES) -> int:
-    """Equal batches, as large as is useful."""
-    most = min(max(_BATCH_NUMBERS // numbers_each, 1), most)
-    return -(-count // -(-count // most))
 
 
 def require_finite(require: Require, *arrays: jax.Array) -> None:

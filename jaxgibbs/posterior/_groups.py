@@ -1,6 +1,6 @@
 """Which weights form each scale: as the user names them, or in the order of their use."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax.extend.core as jax_core
@@ -18,6 +18,8 @@ _DATA = -1
 
 def named(groups: Any, paths: dict[int, str]) -> Groups:
     """The leaves under each group's prefixes. `paths` holds those of the weights, by leaf."""
+    if isinstance(groups, set | frozenset | Mapping):
+        raise TypeError(f"groups must be a list, since their order matters, as in {_EXAMPLE}.")
     entries = _as_list(groups)
     if not entries:
         raise ValueError(f"groups is empty. Give one entry for each scale, as in {_EXAMPLE}.")
@@ -42,18 +44,22 @@ def in_call_order(program: Program, paths: dict[int, str]) -> Groups:
     used = _first_uses(program.jaxpr, program.equations, [*sources, {_DATA}])
     order = [leaf for leaf in dict.fromkeys([*used, *paths]) if leaf in paths]
     module = {leaf: path.rpartition("/")[0] for leaf, path in paths.items()}
-    matrices = [
-        leaf
-        for leaf in order
-        if program.jaxpr.invars[leaf].aval.ndim > 1 and paths[leaf].split("/")[-1] not in _MINOR
-    ]
+    shapes = [var.aval.shape for var in program.jaxpr.invars]
+    matrices = [leaf for leaf in order if _is_matrix(paths[leaf], shapes[leaf])]
     groups: list[list[int]] = [[] for _ in range(len(matrices) or 1)]
     scale = 0
     for leaf in order:
         siblings = [k for k, matrix in enumerate(matrices) if module[matrix] == module[leaf]]
         scale = matrices.index(leaf) if leaf in matrices else scale
-        groups[siblings[0] if len(siblings) == 1 and module[leaf] else scale].append(leaf)
+        # In a scan a bias can come before its kernel. Leaves at the top level share no module.
+        has_own_matrix = len(siblings) == 1 and module[leaf]
+        groups[siblings[0] if has_own_matrix else scale].append(leaf)
     return tuple(map(tuple, groups))
+
+
+def _is_matrix(path: str, shape: tuple[int, ...]) -> bool:
+    name = path.split("/")[-1]
+    return name == "kernel" or (name not in _MINOR and sum(size > 1 for size in shape) > 1)
 
 
 def _as_list(value: Any) -> list[Any]:

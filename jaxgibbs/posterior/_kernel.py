@@ -15,6 +15,7 @@ from jaxgibbs import _sums
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.gaussian import _accuracy, _roots
 from jaxgibbs.posterior import _data_space, _expansion, _jacobian, _refusal
+from jaxgibbs.posterior._batches import Footprint
 from jaxgibbs.posterior._data_space import DataSpace, Route
 from jaxgibbs.posterior._expansion import Expansion
 from jaxgibbs.posterior._jacobian import Factor
@@ -41,10 +42,10 @@ class Kernel:
         return self.losses.sum()
 
     @staticmethod
-    def numbers(layout: Layout, examples: int, rows: int) -> tuple[int, int]:
+    def footprint(layout: Layout, examples: int, rows: int) -> Footprint:
         factors = sum(block.sides[0] + rows * block.sides[1] for block in layout.blocks)
         squares = (3 * layout.depth + 4) * (examples * rows) ** 2
-        return squares + 2 * examples * factors + 16 * layout.size, 0
+        return Footprint(squares + 2 * examples * factors + 16 * layout.size, 0)
 
     @classmethod
     def of(cls, expansion: Expansion) -> "Kernel":
@@ -104,10 +105,12 @@ def _solve(
         return (dual + correction, offset + change), change
 
     blank = jnp.zeros_like(kernel.residuals), jnp.zeros_like(start)
-    (_, offset), changes = jax.lax.scan(step, blank, length=2)
+    (dual, offset), changes = jax.lax.scan(step, blank, length=2)
     change = _jacobian.times(factors, offset - start)
     loss = kernel.loss - (change * (kernel.residuals - change / 2)).sum()
-    mean, least = Mean(offset, changes[-1]), loss + objective.penalty(offset)
+    # The offset's penalty, in a form that does not divide by a reach of 0.
+    penalty = offset @ _jacobian.transposed_times(factors, dual) / 2
+    mean, least = Mean(offset, changes[-1]), loss + penalty
     _refusal.require_accurate_mean(require, mean, objective)
     _refusal.require_accurate_energy(require, least, abs(kernel.losses).sum(), objective)
     return mean, roots, cost + least

@@ -206,9 +206,8 @@ def _fixed(program: Program, paths: list[str], scales: _groups.Groups) -> Iterat
     for leaf, path in enumerate(paths):
         if leaf not in free and program.jaxpr.invars[leaf] in read:
             yield path
-    for var in program.jaxpr.constvars:
-        if var in read and _is_float(var.aval) and var.aval.size > 1:
-            yield f"an array of shape {var.aval.shape} inside the network"
+    for shape in dict.fromkeys(_program.captured_shapes(program.jaxpr)):
+        yield f"an array of shape {shape} inside the network"
 
 
 def _activations(program: Program) -> int:

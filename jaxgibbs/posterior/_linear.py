@@ -84,13 +84,12 @@ def _only_use(var: Any, readers: dict[Any, list[Any]]) -> _Use | None:
         position, equation = readers[var][0]
         name, result = equation.primitive.name, equation.outvars[0]
         reshapes = name in _RESHAPES and equation.params.get("dimensions") is None
+        casts = name == "convert_element_type" and jnp.issubdtype(result.aval.dtype, jnp.floating)
         if name == "transpose" and tuple(equation.params["permutation"]) == (1, 0):
             if transposed:
                 return None
             transposed = True
-        elif name != "convert_element_type" and not (
-            reshapes and not transposed and result.aval.size == var.aval.size
-        ):
+        elif not casts and not (reshapes and not transposed and result.aval.size == var.aval.size):
             side = next(k for k, atom in enumerate(equation.invars) if atom is var)
             return _Use(position, side, transposed)
         var = result
@@ -110,11 +109,14 @@ def _as_linear(equation: Any, use: _Use) -> Linear | None:
         summed, unit_axes = sorted(axes.rhs_spec[1:]), (axes.out_spec[1],)
     else:
         return None
+    if use.transposed and len(summed) != 1:
+        return None
     inputs_first = summed == list(range(len(summed)))
     if not inputs_first and summed != list(range(kernel.ndim - len(summed), kernel.ndim)):
         return None
     inputs = math.prod(kernel.shape[axis] for axis in summed)
-    return Linear(use.position, use.side, inputs, unit_axes, inputs_first == use.transposed)
+    units_first = inputs_first if use.transposed else not inputs_first  # in the leaf itself
+    return Linear(use.position, use.side, inputs, unit_axes, units_first)
 
 
 def _bias_operand(result: Any, layer: Linear, readers: list[Any]) -> Any:

@@ -1,17 +1,23 @@
 """A network at given weights, with its likelihood: what curvatures and posteriors start from."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 
 from jaxgibbs import _examples, _sums
 from jaxgibbs._examples import Examples
+from jaxgibbs._guard import Require, guarded
 from jaxgibbs.networks import Variables
-from jaxgibbs.networks._network import checked_network, require_params
-from jaxgibbs.posterior import _layout, _likelihood
+from jaxgibbs.networks._network import checked_network, for_logits, require_params
+from jaxgibbs.posterior import _layout, _likelihood, _program
 from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._likelihood import Likelihood
+
+_PROBED_EXAMPLES = 8
+# Outputs may differ by this much between batch sizes, since a model may compute in bfloat16.
+_MIXING = 0.05
 
 
 @jax.tree_util.register_dataclass
@@ -29,11 +35,9 @@ class Model:
         return dataclasses.replace(self, variables=self.layout.unflatten(weights, self.variables))
 
     def outputs(self, x: jax.Array) -> jax.Array:
-        def of_chunk(x: jax.Array) -> jax.Array:
-            logits = self.layout.net.apply(self.variables, x)["logits"]
-            return logits.reshape(len(x), -1).astype(float)
-
-        return _sums.map_over_chunks(of_chunk, x)
+        """One example at a time, as in the Jacobian, so that none can affect another."""
+        of_example = functools.partial(_program.outputs, self.layout.net, self.variables)
+        return _sums.map_over_chunks(jax.vmap(of_example), x).astype(float)
 
     def checked_inputs(self, x: Any, name: str) -> jax.Array:
         x = _layout.widened(_examples.checked_rows(x, name))
@@ -55,9 +59,24 @@ class Model:
 def make_model(
     net: Any, variables: Any, train: Any, *, likelihood: Any, noise_variance: Any, groups: Any
 ) -> tuple[Model, Examples]:
-    net = checked_network(net)
+    net = for_logits(checked_network(net))
     require_params(variables)
     chosen = _likelihood.make_likelihood(likelihood, noise_variance)
     variables, x = _layout.widened((variables, _examples.checked_inputs(train, "train")))
     model = Model(_layout.make_layout(net, variables, x, groups), variables, chosen)
-    return model, Examples(x, model.checked_targets(x, train[1], "train"))
+    examples = Examples(x, model.checked_targets(x, train[1], "train"))
+    _require_separate_examples(model, x)
+    return model, examples
+
+
+@guarded
+def _require_separate_examples(require: Require, model: Model, x: jax.Array) -> None:
+    few = x[:_PROBED_EXAMPLES]
+    alone = model.outputs(few)
+    together = model.layout.net.apply(model.variables, few)["logits"].reshape(alone.shape)
+    mixed = abs(together.astype(float) - alone).max() > _MIXING * abs(alone).max()
+    require(
+        ~mixed,
+        "The network's output for an example depends on the others in its batch, as with a norm "
+        "over the batch. A posterior needs each example to stand alone: fix the statistics.",
+    )

@@ -34,7 +34,7 @@ class Posterior:
     @property
     def mean(self) -> Variables:
         """The variables at the mean, frozen ones included."""
-        return self.model.at(self.weights).variables
+        return self.model.at(checked(self).weights).variables
 
     @property
     def groups(self) -> tuple[tuple[str, ...], ...]:

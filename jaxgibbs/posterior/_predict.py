@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxgibbs import _checks, _sums
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.gaussian import _accuracy
-from jaxgibbs.posterior import _expansion, _jacobian, _posterior, _refusal
+from jaxgibbs.posterior import _batches, _jacobian, _posterior, _refusal
 from jaxgibbs.posterior._likelihood import Likelihood, Normal
 from jaxgibbs.posterior._posterior import Posterior
 
@@ -76,7 +76,7 @@ def from_moments(likelihood: Likelihood, mean: jax.Array, variance: jax.Array) -
 def fold_draws(key: jax.Array, post: Posterior, draws: int, add: Any, state: Any) -> Any:
     """`add(state, key, model)` for each draw, with a key of its own, in constant memory."""
     each = _posterior.NUMBERS_PER_DRAW * post.weights.size
-    at_once = _expansion.automatic_batch(draws, each, _MOST_DRAWS_AT_ONCE)
+    at_once = _batches.automatic_batch(draws, each, _MOST_DRAWS_AT_ONCE)
 
     def add_group(group: jax.Array, state: Any) -> Any:
         weight_key, own_key = jax.random.split(jax.random.fold_in(key, group))
@@ -108,7 +108,7 @@ def _predict(require: Require, post: Posterior, x: jax.Array) -> Prediction:
         return [each.reshape(at_weights.shape) for each in found]
 
     numbers = _jacobian.numbers_per_example(model.layout, outputs)
-    rows = _expansion.automatic_batch(len(x), numbers + outputs * post.spread.numbers_per_row)
+    rows = _batches.automatic_batch(len(x), numbers + outputs * post.spread.numbers_per_row)
     mean, error, variance, variance_error = _sums.map_over_chunks(of_batch, x, rows=rows)
     _require_finite(require, mean, variance)
     _refusal.require_accurate(require, variance_error, "a predicted variance")

@@ -3,7 +3,7 @@
 Reading the traced program, not the modules, serves linen, NNX and plain JAX alike.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -32,12 +32,19 @@ class Program(NamedTuple):
         return _operate(self.jaxpr, equation, operands)
 
 
+def outputs(net: Network, variables: Variables, example: jax.Array) -> jax.Array:
+    try:
+        return net.apply(variables, example[None])["logits"].ravel()
+    except Exception as error:
+        error.add_note("It ran on a batch of one example, whose axis a bare squeeze() would drop.")
+        raise
+
+
 def trace(net: Network, variables: Variables, example: Any) -> Program:
     leaves, tree = jax.tree.flatten(variables)
 
     def output(*arguments: Any) -> jax.Array:
-        rebuilt = jax.tree.unflatten(tree, arguments[:-1])
-        return net.apply(rebuilt, arguments[-1][None])["logits"].ravel()
+        return outputs(net, jax.tree.unflatten(tree, arguments[:-1]), arguments[-1])
 
     with jax.default_matmul_precision("highest"):
         nested = jax.make_jaxpr(output)(*leaves, example)
@@ -47,6 +54,18 @@ def trace(net: Network, variables: Variables, example: Any) -> Program:
 
 def variables_of(atoms: Sequence[Any]) -> list[Any]:
     return [atom for atom in atoms if not isinstance(atom, jax_core.Literal)]
+
+
+def captured_shapes(jaxpr: Any) -> Iterator[tuple[int, ...]]:
+    """Of the arrays that the output depends on and that are no argument, however deep they lie."""
+    for equation in _needed(jaxpr):
+        for atom in equation.invars:
+            if (
+                isinstance(atom, jax_core.Literal) or atom in jaxpr.constvars
+            ) and atom.aval.size > 1:
+                yield atom.aval.shape
+        for inner in jax_core.jaxprs_in_params(equation.params):
+            yield from captured_shapes(inner)
 
 
 def _inline(closed: Any, arguments: Sequence[Any]) -> list[Any]:

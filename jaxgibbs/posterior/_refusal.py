@@ -1,4 +1,4 @@
-"""Refusing a result that rounding has made wrong by more than about 1%."""
+"""Refusing a result that rounding has made wrong by more than 1%, or might have."""
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,14 @@ _NEGLIGIBLE_MEAN = 1e-3
 
 def require_accurate(require: Require, error: jax.Array, what: str) -> None:
     dtype = jnp.result_type(float)
+    way_out = "Use a higher temperature or a narrower prior."
+    if dtype != jnp.float64:
+        way_out = 'Call jax.config.update("jax_enable_x64", True) at the start of the program.'
     require(
         error <= _accuracy.TOLERANCE,
         f"This posterior is too ill-conditioned for {dtype}: the estimated relative error in "
-        f"{what} is {{}}. {_accuracy.way_out(dtype)}",
-        error.max(),
+        f"{what} is {{}}. {way_out}",
+        jnp.where(jnp.isnan(error), jnp.inf, error).max(),
     )
 
 

@@ -58,7 +58,7 @@ class Reliability(NamedTuple):
 
 
 def scores(prediction: Prediction, targets: Any, *, bins: int = 15) -> Scores:
-    """Scores a prediction against the labels or targets of its inputs. Lower is better.
+    """Scores a prediction against the labels or targets of its inputs.
 
     >>> logits = jnp.log(jnp.array([[0.8, 0.2], [0.8, 0.2]]))
     >>> print(*(f"{s:.3f}" for s in scores(ClassPrediction(logits, 0 * logits, logits), [0, 1])))
@@ -84,6 +84,10 @@ def _checked(prediction: Any, targets: Any) -> jax.Array:
         raise TypeError(
             "prediction must come from posterior.predict, "
             f"but is of type {type(prediction).__name__}."
+        )
+    if prediction.mean.ndim != 2:
+        raise ValueError(
+            f"prediction holds several, of shape {prediction.mean.shape}. Use jax.vmap."
         )
     likelihood = Categorical() if isinstance(prediction, ClassPrediction) else Normal(None)
     y = likelihood.targets(targets, prediction.mean.shape[-1], "given")

@@ -100,7 +100,11 @@ def tune(
     solve = functools.partial(_solve, solver, curvature, prior_mean)
     examples = None if validation is None else model.checked_examples(validation, "validation")
     trials = _search(functools.partial(_try, solve, examples), variances, temperatures, alphas)
-    # Solving a refused setting again raises its error.
+    if by_evidence and trials[0].loss == math.inf:
+        raise ValueError(
+            "At alpha 1, laplace has no evidence to compare: it is -inf for any prior."
+        )
+    # If even the best was refused, solving it again raises the error, with its way out.
     post = solve(trials[0])
     if examples is None:
         return Tuned(post, trials, None, None)

@@ -53,7 +53,7 @@ def test_the_error_is_the_mean_over_draws_and_the_bound_pays_for_everything():
     assert bare < found.bound < bare + 1e-4
     printed = float(str(found).split("at most ")[1].split(",")[0])
     assert found.bound <= printed < found.bound + 1e-4
-    assert "at least 0.95," in str(found)
+    assert "at least 1 - 0.05," in str(found)
 
     sampled = posterior.predict_by_sampling(KEY, post, x, draws=10_001).probabilities[0, 1]
     logit = stats.norm(x[0] @ mean, np.sqrt(x[0] ** 2 @ variance))
@@ -110,8 +110,13 @@ def test_a_prior_mean_statistics_and_captured_weights_need_the_declaration():
     pair = np.float32([[2, 3]])
     with pytest.raises(ValueError, match="includes stats"):
         jax.eval_shape(lambda: certify(lambda v, x: NET.apply(v, x - v["stats"]), stats=pair))
-    with pytest.raises(ValueError, match="inside the network"):
-        jax.eval_shape(lambda: certify(lambda v, x: NET.apply(v, x * pair)))
+    for features in [
+        lambda x: x * pair,
+        lambda x: x * pair.astype(np.int8),
+        lambda x: jax.lax.map(jax.jit(lambda row: row * pair[0]), x),
+    ]:
+        with pytest.raises(ValueError, match="inside the network"):
+            jax.eval_shape(lambda f=features: certify(lambda v, x: NET.apply(v, f(x))))
 
 
 def test_any_prior_variance_is_paid_for():

@@ -183,7 +183,7 @@ def test_evidence_under_jit_vmap_and_grad(structure):
         named = zip(("prior_variance", "temperature", "alpha"), settings, strict=True)
         return weight_space.solved(energy, move=True, **dict(named)).log_evidence
 
-    settings = np.array([[0.5, 0.7, 0.4], [2.0, 1.5, 0.9], [-1.0, 1.0, 0.5]])
+    settings = np.array([[0.5, 0.7, 0.4], [2.0, 1.5, 1.0], [-1.0, 1.0, 0.5]])
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(evidence)))(settings)
     assert np.isnan(values[2])
     for setting, value, slope in zip(settings[:2], values, slopes, strict=False):

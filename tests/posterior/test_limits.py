@@ -67,6 +67,11 @@ def test_wrong_settings(options, message):
         posterior.gibbs(curvature(), **options)
 
 
+def kronecker_evidence(variables):
+    expanded = posterior.gauss_newton(NET, variables, TRAIN, structure="kronecker")
+    return posterior.log_evidence(posterior.laplace(expanded))
+
+
 def test_other_mistakes():
     post = posterior.laplace(curvature())
     with pytest.raises(
@@ -79,6 +84,8 @@ def test_other_mistakes():
         posterior.laplace(post)
     with pytest.raises(ValueError, match="one logit for each class"):
         posterior.gauss_newton(LINEAR, blank(LINEAR, X), (X, Y % 2))
+    with pytest.raises(TypeError, match="Kronecker curvature has no derivative"):
+        jax.eval_shape(jax.grad(kronecker_evidence), variables())
     diverged = jax.tree.map(lambda leaf: np.nan * leaf, variables())
     with pytest.raises(ValueError, match="training did not diverge"):
         posterior.gauss_newton(NET, diverged, TRAIN, structure="diagonal")

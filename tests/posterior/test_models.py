@@ -40,7 +40,6 @@ class Sequence(nn.Module):
         twice = nn.Dense(4, name="twice")
         x = twice(nn.tanh(twice(nn.LayerNorm()(x))))
         x = nn.RNN(nn.SimpleCell(2))(x)[:, -1]
-        self.sow("intermediates", "last", x)
         return nn.Dense(3)(x)
 
 
@@ -191,12 +190,38 @@ def test_kronecker_names_what_it_cannot_handle():
         (["Dense_0", ("Dense_1", "Dense_0/bias")], ValueError, "overlap: both hold 'Dense_0/bias'"),
         ([], ValueError, "groups is empty"),
         (["Dense_0", ()], ValueError, r"groups\[1\] is empty"),
+        ({"Dense_0", "Dense_1"}, TypeError, "their order matters"),
         ([0, 1], TypeError, "must hold paths"),
     ],
 )
 def test_wrong_groups(groups, error, message):
     with pytest.raises(error, match=message):
         posterior.gauss_newton(NET, NET.init(KEY, X), TRAIN, groups=groups)
+
+
+def test_a_model_that_mixes_examples_is_refused():
+    net = networks.from_linen(nn.Sequential([lambda x: x - x.mean(0, keepdims=True), nn.Dense(3)]))
+    with pytest.raises(ValueError, match="depends on the others in its batch"):
+        posterior.gauss_newton(net, net.init(KEY, X), TRAIN)
+
+
+def test_kernels_that_only_look_linear():
+    def apply(variables, x):
+        p = variables["params"]
+        crossed = jnp.einsum("bij,ij->b", x.reshape(-1, 2, 2), p["crossed"].T)
+        return OrderedDict(logits=crossed + x @ p["rounded"].astype(jnp.int8).astype(float))
+
+    net, variables = (
+        networks.Network(None, apply),
+        {"params": {"crossed": np.eye(2), "rounded": np.ones(4)}},
+    )
+    options = {"likelihood": "gaussian", "structure": "diagonal", "groups": ["crossed", "rounded"]}
+    post = posterior.gibbs(posterior.gauss_newton(net, variables, TRAIN, **options))
+    energy = weight_space.expanded(net, variables, TRAIN, post.groups, noise_variance=1.0)
+    truth = weight_space.solved(
+        energy._replace(hessian=np.diag(np.diag(energy.hessian))), move=True
+    )
+    assert_allclose(weight_space.flat(post.mean, post.groups), truth.mean, atol=1e-5)
 
 
 def test_plain_jax_must_name_its_groups():

@@ -101,6 +101,7 @@ def test_by_evidence():
         ({"temperatures": [1, 2]}, "Evidence cannot choose among temperatures"),
         ({"prior_variances": [-1, 1]}, "prior_variance must be positive"),
         ({"alphas": [0, 2]}, "alpha must lie"),
+        ({"alphas": 1}, "no evidence to compare"),
         ({"alphas": []}, "alphas must be a number or a list"),
     ],
 )
