@@ -22,9 +22,9 @@ from scipy import optimize, special, stats
 from jaxgibbs import datasets, networks, posterior
 
 BATCH, NOISE_VARIANCE = 100, 0.01
-# Prior variances, temperatures and alphas. Each costs a training run, so there are few.
-VARIATIONAL_GRID = (0.01, 0.1), (0.01, 0.1, 1.0, 10.0), (0.0, 0.5, 0.9)
-SOLVERS = ("laplace", "gibbs", "variational")
+# Variational prior variances, temperatures and alphas. Each costs a training run, so there are few.
+COARSE = (0.01, 0.1), (0.01, 0.1, 1.0, 10.0), (0.0, 0.5, 0.9)
+FINE = (0.003, 0.01, 0.03, 0.1), (0.1, 0.3, 1.0, 3.0, 10.0, 30.0), (0.0, 0.5, 0.9)
 
 
 class ResidualMLP(nn.Module):
@@ -43,18 +43,18 @@ class Setting(NamedTuple):
     validation: int
     steps: int
     structure: str
-    solvers: tuple[str, ...] = SOLVERS
+    grid: Any = COARSE
 
 
 MLP, DEEP = networks.mlp((64, 32, 10)), networks.from_linen(ResidualMLP())
 SETTINGS = {
-    "MNIST": Setting("mnist", MLP, 55_000, 5000, 11_000, "kronecker", SOLVERS[:2]),
-    "Fashion": Setting("fashion_mnist", MLP, 55_000, 5000, 11_000, "kronecker", SOLVERS[:2]),
+    "MNIST": Setting("mnist", MLP, 55_000, 5000, 11_000, "kronecker", None),
+    "Fashion": Setting("fashion_mnist", MLP, 55_000, 5000, 11_000, "kronecker", None),
     "MNIST, few": Setting("mnist", MLP, 100, 500, 500, "kernel"),
     "Fashion, few": Setting("fashion_mnist", MLP, 100, 500, 500, "kernel"),
     "Fashion, deep": Setting("fashion_mnist", DEEP, 2000, 2000, 1000, "kronecker"),
     "regression": Setting(
-        "teacher", networks.residual(4, weight_variance=0.01), 100, 500, 3000, "dense"
+        "teacher", networks.residual(4, weight_variance=0.01), 100, 500, 3000, "dense", FINE
     ),
 }
 
@@ -136,7 +136,9 @@ def compare(key: jax.Array, setting: Setting) -> Iterator[tuple[str, float, Any]
     )
     yield "temperature scaling", 0, score(lambda x: rescaled(plain(x), best.x))
 
-    for name, (suffix, alphas) in itertools.product(SOLVERS[:2], [("", 0), (", multiscale", None)]):
+    for name, (suffix, alphas) in itertools.product(
+        ["laplace", "gibbs"], [("", 0), (", multiscale", None)]
+    ):
         solver = getattr(posterior, name)
         tuned = posterior.tune(
             curvature, validation, solver=solver, prior_mean=start, alphas=alphas
@@ -144,10 +146,10 @@ def compare(key: jax.Array, setting: Setting) -> Iterator[tuple[str, float, Any]
         post = tuned.posterior
         yield name + suffix, float(post.alpha), score(functools.partial(posterior.predict, post))
 
-    if "variational" not in setting.solvers:
+    if setting.grid is None:
         return
     trials = []
-    for variance, temperature, alpha in itertools.product(*VARIATIONAL_GRID):
+    for variance, temperature, alpha in itertools.product(*setting.grid):
         post = posterior.variational(
             fit_key,
             net,
@@ -194,6 +196,7 @@ for title, ax in zip(options.settings, axes.flat, strict=False):
         if method != "plain":
             gain, color = nll[method] - nll["temperature scaling"], f"C{int('multi' in method)}"
             ax.scatter(gain, [method] * len(gain), s=14, color=color)
+    ax.locator_params(axis="x", nbins=5)
     ax.axvline(0, color="0.5", linewidth=0.8)
     ax.set_title(f"{title} (plain: {np.mean(nll['plain'] - nll['temperature scaling']):+.3f})")
 

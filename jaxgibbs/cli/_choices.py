@@ -4,11 +4,16 @@ import enum
 import math
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+import typer
 
 from jaxgibbs import datasets
+
+Data = Annotated[
+    str, typer.Option(help=f"{', '.join(datasets.NAMES)}, a folder of IDX files, or an .npz file.")
+]
 
 
 class Activation(enum.StrEnum):

@@ -8,7 +8,7 @@ import jax
 import optax
 import typer
 
-from jaxgibbs import datasets, flow, networks
+from jaxgibbs import flow, networks
 from jaxgibbs.cli import _choices, _estimators, _output, _table
 from jaxgibbs.cli._choices import Activation, Initializer, Optimizer
 
@@ -21,10 +21,7 @@ def _by_data(synthetic: Any, other: Any, help: str, **options: Any) -> Any:
 
 
 def flow_command(
-    data: Annotated[
-        str,
-        typer.Option(help=f"{', '.join(datasets.NAMES)}, a folder of IDX files, or an .npz file."),
-    ] = "synthetic",
+    data: _choices.Data = "synthetic",
     widths: Annotated[
         str | None, _by_data("8,6,2", "96,32,CLASSES", "Units in each layer, the output last.")
     ] = None,

@@ -12,7 +12,7 @@ import rich.console
 import rich.table
 import typer
 
-from jaxgibbs import datasets, flow, networks, plot, posterior
+from jaxgibbs import flow, networks, plot, posterior
 from jaxgibbs.cli import _choices, _output
 from jaxgibbs.cli._choices import Activation
 
@@ -36,10 +36,7 @@ class Solver(enum.StrEnum):
 
 
 def posterior_command(
-    data: Annotated[
-        str,
-        typer.Option(help=f"{', '.join(datasets.NAMES)}, a folder of IDX files, or an .npz file."),
-    ] = "synthetic",
+    data: _choices.Data = "synthetic",
     examples: Annotated[
         int | None, typer.Option(help="Train on this many.", show_default="all", min=1)
     ] = None,

@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, gaussian
+from jaxgibbs import _checks, _memory, gaussian
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs.gaussian import _distribution, _roots
+from jaxgibbs.gaussian import _roots
 from jaxgibbs.gaussian._energies import Accumulated
 from jaxgibbs.posterior import _expansion, _jacobian, _refusal, _spread
 from jaxgibbs.posterior._batches import Footprint
@@ -26,6 +26,7 @@ _MOST_BLOCKS = 8
 # An outer product of a Jacobian's two sides may be this many times as large as the Jacobian.
 _PAIRED_SIZE = 4
 _NEWTON_STEPS = 3
+_QR_MATRICES = 9
 
 
 @jax.tree_util.register_dataclass
@@ -55,7 +56,11 @@ class Dense:
         """Its root and its free energy: by Cholesky if that is accurate, and else by QR."""
 
         def by_qr() -> tuple[jax.Array, jax.Array]:
-            _distribution.require_memory(9, len(self.hessian), float, "The square-root form")
+            what = "Solving by QR, where Cholesky would be inaccurate,"
+            way_out = 'Use a higher temperature, a narrower prior or structure="kronecker".'
+            _memory.require(
+                _QR_MATRICES * self.hessian.nbytes, what, way_out, jax.local_devices()[0]
+            )
             return _root_and_energy(gaussian.LeastSquares(_jacobian_root(expansion)), objective)
 
         found = None

@@ -149,7 +149,7 @@ def _try(
         if examples is None:
             return trials[0]._replace(loss=-float(_posterior.log_evidence(post)))
         prediction = _predict.predict(post, examples.x)
-    except ValueError:
+    except (ValueError, MemoryError):  # too ill-conditioned, or so nearly that QR would not fit
         return trials[0]
 
     def scored(trial: Trial) -> Trial:
