@@ -80,9 +80,8 @@ def draw_splits(key: jax.Array, setting: Setting) -> list[tuple[Any, Any]]:
         (x, y), test = datasets.load(setting.data)
         rows = np.asarray(jax.random.permutation(key, len(x)))
         x, y = x[rows], y[rows]
-    return [(x[part], y[part]) for part in np.s_[: setting.examples, setting.examples : used]] + [
-        test
-    ]
+    trained, held_out = slice(setting.examples), slice(setting.examples, used)
+    return [(x[trained], y[trained]), (x[held_out], y[held_out]), test]
 
 
 @functools.partial(jax.jit, static_argnums=(1, 4))

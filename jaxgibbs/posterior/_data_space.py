@@ -38,7 +38,8 @@ class Route(enum.Enum):
         least_share = np.broadcast_to(tilts, objective.layout.depth - 1).prod()
         if least_share == 1:
             return cls.EVEN
-        return cls.MILD if least_share >= 6 * jnp.finfo(float).eps ** (1 / 3) else cls.STEEP
+        eps = jnp.finfo(objective.variances.dtype).eps
+        return cls.MILD if least_share >= 6 * eps ** (1 / 3) else cls.STEEP
 
 
 @jax.tree_util.register_dataclass
@@ -126,30 +127,32 @@ class DataSpace:
         return jnp.stack(costs).sum()
 
     def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, jax.Array]:
+        """Each scale adds half its gain in log-determinant, less the share of variance it lost."""
         betas, variances, depth = objective.betas, objective.variances, len(self.grams)
         roots = factorize(self.grams, objective, set(range(depth)) - set(self.roots)) | self.roots
-        inverse, passed, traces = _inverse(roots[0]), jnp.zeros_like(roots[0]), []
-        errors, eps = [], jnp.finfo(inverse.dtype).eps
-        for scale, gram in enumerate(self.grams):
-            # How much of this scale's prior variance the data removes, given the scales before it,
-            # less what those scales' own variance brings back.
-            weighted = betas[scale] * variances[scale] * gram
-            terms = (inverse - betas[scale] * passed) * weighted
-            traces.append(terms.sum(axis=1).sum())
+        weighted = [reach * gram for reach, gram in zip(betas * variances, self.grams, strict=True)]
+        inverse, passed = _inverse(roots[0]), jnp.zeros_like(roots[0])
+        rounding, terms, errors = _ROUNDINGS * jnp.finfo(inverse.dtype).eps, [], []
+        for scale, gain in enumerate(2 * _half_gains(roots)):
+            # What the data removes given the earlier scales, less what their variance brings back.
+            lost = (inverse - betas[scale] * passed) * weighted[scale]
             pivots = (roots[scale] ** 2).sum(axis=0) / jnp.diagonal(roots[scale]) ** 2
-            errors.append(_ROUNDINGS * eps * (_accuracy.norm(terms) + _accuracy.norm(pivots)))
-            if self.route is Route.STEEP:
-                # Its products would be symmetric but for their rounding, which this shows.
-                skew = betas[scale] * (passed - passed.T) * weighted
-                errors[-1] += _ROUNDINGS * _accuracy.norm(skew)
+            gain_error = rounding * (
+                _accuracy.norm(inverse * sum(weighted[scale:])) + (pivots - 1).sum()
+            )
             if self.route is not Route.EVEN and scale + 1 < depth:
                 inverse, earlier = _inverse(roots[scale + 1]), inverse
                 if self.route is Route.STEEP:
-                    passed += variances[scale] * (earlier @ gram @ inverse)
+                    passed += variances[scale] * (earlier @ self.grams[scale] @ inverse)
                 else:
                     passed += (inverse - earlier) / betas[scale]
-        by_layer = _elementary.nonnegative(_half_gains(roots) - jnp.stack(traces) / 2)
-        return by_layer.cumsum()[::-1], jnp.stack(errors).cumsum()[::-1]
+                # The log-determinant is concave, so its slopes at both ends bracket a small gain.
+                low, high = (_total(each * weighted[scale]) for each in (earlier, inverse))
+                gain = jnp.clip(gain, low, high)
+                gain_error = jnp.minimum(gain_error, abs(high - low) + gain_error * abs(high))
+            terms.append(_elementary.nonnegative(gain - _total(lost)) / 2)
+            errors.append(gain_error / 2 + rounding * _accuracy.norm(lost))
+        return jnp.stack(terms).cumsum()[::-1], jnp.stack(errors).cumsum()[::-1]
 
 
 def by_scale(factors: Sequence[Factor], layout: Layout) -> list[list[Factor]]:
@@ -179,6 +182,10 @@ def _half_gains(roots: dict[int, jax.Array]) -> jax.Array:
     diagonals = jnp.stack([jnp.diagonal(roots[scale]) for scale in sorted(roots)])
     following = jnp.vstack([diagonals[1:], jnp.ones_like(diagonals[:1])])
     return jnp.log(diagonals / following).sum(axis=1)
+
+
+def _total(matrix: jax.Array) -> jax.Array:
+    return matrix.sum(axis=1).sum()  # two short sums round less than one long one
 
 
 def _inverse(root: jax.Array) -> jax.Array:

@@ -179,3 +179,13 @@ def test_a_cold_classifier_is_solved_where_cholesky_fails():
     _, variance = weight_space.predicted(truth, energy, *linearized)
     assert_allclose(posterior.predict(post, TEST[0]).variance, variance, rtol=1e-2)
     assert_allclose(posterior.log_evidence(post), truth.log_evidence, rtol=1e-2)
+
+
+@pytest.mark.rounding
+def test_near_alpha_1_the_kernel_form_still_agrees_with_the_dense_one():
+    def summary(structure):
+        post = posterior.laplace(curvature(structure), alpha=0.997)
+        variances = posterior.predict(post, TEST[0]).variance
+        return np.hstack([posterior.kl_by_scale(post), variances.ravel()])
+
+    assert_allclose(summary("kernel"), summary("dense"), rtol=1e-4)
