@@ -41,8 +41,12 @@ def _require_in_range(x: np.ndarray, dtype: Any, name: str) -> None:
         raise ValueError(f"{name} hold {found} in example {where[0]}. Drop or replace such values.")
 
 
-def checked_examples(x: jax.Array, labels: Any, num_classes: int, split: str) -> Examples:
+def checked_labels(labels: Any, num_classes: int, split: str) -> jax.Array:
     limit = f"the output layer of width {num_classes}"
-    y = _labels.class_indices(labels, num_classes, f"The {split} labels", limit)
+    return jnp.asarray(_labels.class_indices(labels, num_classes, f"The {split} labels", limit))
+
+
+def checked_examples(x: jax.Array, labels: Any, num_classes: int, split: str) -> Examples:
+    y = checked_labels(labels, num_classes, split)
     _checks.same_length(x, y, f"The {split} inputs")
-    return Examples(x, jnp.asarray(y))
+    return Examples(x, y)

@@ -161,7 +161,8 @@ def _checked(
 ) -> tuple[Mean | None, jax.Array]:
     """The mean along the weights, and the free energy, provided that the axes can bear them."""
     layout, diagonal = objective.layout, kronecker.along_axes
-    stiffness = layout.by_weight(objective.betas * objective.variances) * diagonal.curvatures
+    reach = layout.by_weight(objective.reach)
+    stiffness = reach * diagonal.curvatures
     # A root's error tells most in a direction where the data's precision equals the prior's.
     error = abs(_refusal.noise(jnp.sqrt(stiffness.max()), _SVD_ROUNDINGS))
     _refusal.require_accurate(require, error, "its covariance")
@@ -172,7 +173,7 @@ def _checked(
         jnp.full(m.size, _accuracy.norm(m) / m.size**0.5)
         for m in layout.matrices(diagonal.gradient)
     ]
-    responses = layout.by_weight(objective.betas * objective.variances) / (1 + stiffness)
+    responses = reach / (1 + stiffness)
     error = _refusal.noise(jnp.hstack(slopes) * responses, _SVD_ROUNDINGS)
     mean = Mean(*_spread.off_axes(jnp.stack([mean.offset, error]), kronecker.axes))
     _refusal.require_accurate_mean(require, mean, objective)

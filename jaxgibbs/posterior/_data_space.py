@@ -130,7 +130,7 @@ class DataSpace:
         """Each scale adds half its gain in log-determinant, less the share of variance it lost."""
         betas, variances, depth = objective.betas, objective.variances, len(self.grams)
         roots = factorize(self.grams, objective, set(range(depth)) - set(self.roots)) | self.roots
-        weighted = [reach * gram for reach, gram in zip(betas * variances, self.grams, strict=True)]
+        weighted = [reach * gram for reach, gram in zip(objective.reach, self.grams, strict=True)]
         inverse, passed = _inverse(roots[0]), jnp.zeros_like(roots[0])
         rounding, terms, errors = _ROUNDINGS * jnp.finfo(inverse.dtype).eps, [], []
         for scale, gain in enumerate(2 * _half_gains(roots)):
@@ -164,7 +164,7 @@ def factorize(
     grams: Sequence[jax.Array], objective: Objective, scales: Iterable[int]
 ) -> dict[int, jax.Array]:
     """The roots of G at these scales."""
-    reach, wanted, roots = objective.betas * objective.variances, set(scales), {}
+    reach, wanted, roots = objective.reach, set(scales), {}
     covariance = jnp.eye(len(grams[0]))
     for scale in reversed(range(len(grams))):
         covariance += reach[scale] * grams[scale]

@@ -93,7 +93,7 @@ def _solve(
         return None, roots, cost
 
     factors = [factor for each in kernel.factors for factor in each]
-    reach = objective.layout.by_weight(objective.betas * objective.variances)
+    reach = objective.layout.by_weight(objective.reach)
     start = objective.centred(expansion.model.weights)
 
     def step(state: tuple[jax.Array, jax.Array], _: None) -> tuple[Any, jax.Array]:
@@ -122,7 +122,7 @@ def _root_error(kernel: Kernel, objective: Objective, first: int, root: jax.Arra
     G acts through the Jacobian here, so the rounding of the Gram matrices is seen too.
     """
     kernel, objective, root = jax.lax.stop_gradient((kernel, objective, root))
-    reach = objective.betas * objective.variances
+    reach = objective.reach
 
     def step(white: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
         image = dual = _roots.solve(root, white)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxgibbs import _checks, _examples, _labels, _reals
+from jaxgibbs import _examples, _labels, _reals
 
 
 class Local(NamedTuple):
@@ -31,8 +31,7 @@ class Categorical:
                 'one output. For regression, pass likelihood="gaussian". For a single logit z, '
                 "adapt the model with logits=lambda z: jnp.hstack([0 * z, z])."
             )
-        limit = f"the output layer of width {outputs}"
-        return jnp.asarray(_labels.class_indices(labels, outputs, f"The {split} labels", limit))
+        return _examples.checked_labels(labels, outputs, split)
 
     def loss(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
@@ -101,11 +100,3 @@ def make_likelihood(name: Any, noise_variance: Any) -> Likelihood:
     if noise_variance is not None:
         raise ValueError('noise_variance needs likelihood="gaussian".')
     return Categorical()
-
-
-def checked_targets(
-    likelihood: Likelihood, x: jax.Array, targets: Any, outputs: int, split: str
-) -> jax.Array:
-    y = likelihood.targets(targets, outputs, split)
-    _checks.same_length(x, y, f"The {split} inputs")
-    return y

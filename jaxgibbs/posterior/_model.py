@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxgibbs import _examples, _sums
+from jaxgibbs import _checks, _examples, _sums
 from jaxgibbs._examples import Examples
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.networks import Variables
@@ -40,20 +40,24 @@ class Model:
         return _sums.map_over_chunks(jax.vmap(of_example), x).astype(float)
 
     def checked_inputs(self, x: Any, name: str) -> jax.Array:
-        x = _layout.widened(_examples.checked_rows(x, name))
+        return self._as_in_training(_examples.checked_rows(x, name), name)
+
+    def _as_in_training(self, x: jax.Array, name: str) -> jax.Array:
         if x.shape[1:] != self.layout.example_shape:
             raise ValueError(
                 f"{name} have shape {x.shape}, but each training example had shape "
                 f"{self.layout.example_shape}. Give a batch of such examples."
             )
-        return x
+        return _layout.widened(x)
 
     def checked_examples(self, data: Any, split: str) -> Examples:
-        x = self.checked_inputs(_examples.checked_inputs(data, split), f"The {split} inputs")
+        x = self._as_in_training(_examples.checked_inputs(data, split), f"The {split} inputs")
         return Examples(x, self.checked_targets(x, data[1], split))
 
     def checked_targets(self, x: jax.Array, targets: Any, split: str) -> jax.Array:
-        return _likelihood.checked_targets(self.likelihood, x, targets, self.layout.outputs, split)
+        y = self.likelihood.targets(targets, self.layout.outputs, split)
+        _checks.same_length(x, y, f"The {split} inputs")
+        return y
 
 
 def make_model(

@@ -43,6 +43,11 @@ class Objective:
         return self.shares / self.schedule.temperature
 
     @property
+    def reach(self) -> jax.Array:
+        """Each scale's prior variance over its total temperature: how far the loss can move it."""
+        return self.betas * self.variances
+
+    @property
     def scales(self) -> gaussian.Scales:
         return gaussian.decimation(self.layout.sizes)
 
