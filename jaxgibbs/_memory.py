@@ -24,7 +24,10 @@ def size_in_bytes(tree: Any) -> int:
 
 
 def require(needed: int, what: str, way_out: str, device: Any = None) -> None:
-    usable = usable_bytes(device)
+    require_within(usable_bytes(device), needed, what, way_out)
+
+
+def require_within(usable: int, needed: int, what: str, way_out: str) -> None:
     if needed > usable:
         raise MemoryError(
             f"{what} would take {needed / 1e9:,.2f} GB of memory, "

@@ -4,6 +4,7 @@ import functools
 import gzip
 import struct
 
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -47,6 +48,23 @@ EVERYTHING = {
 def small_sweep(**changes):
     options = SMALL | {"seeds": 5, "group_size": 2, "progress": False}
     return flow.sweep(KEY, NET, TRAIN, **options | changes)
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
+    return {path: path.read_bytes() for path in files}
+
+
+class Noisy(nn.Module):
+    """Trains with random numbers and running statistics."""
+
+    rate: float = 0.2
+    momentum: float = 0.9
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.BatchNorm(use_running_average=not train, momentum=self.momentum)(nn.Dense(6)(x))
+        return nn.Dense(3)(nn.Dropout(self.rate, deterministic=not train)(nn.tanh(x)))
 
 
 def reference_bits(activations, labels):

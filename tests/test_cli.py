@@ -63,6 +63,21 @@ def test_the_command_is_the_python_call():
     assert row.split()[5:7] == [f"{i_y.mean():.3f}", f"({i_y.std(ddof=1):.3f})"]
 
 
+def test_ctrl_c_writes_what_was_measured_and_says_how_to_go_on(monkeypatch, result):
+    def sweep(*arguments, checkpoint, **options):
+        assert checkpoint == "saved"
+        raise flow.Interrupted("", result.sel(step=[0, 4]))
+
+    monkeypatch.setattr(flow, "sweep", sweep)
+    for name in ("flow-synthetic-partial.nc", "flow-synthetic-partial-2.nc"):
+        outcome = jaxgibbs("flow --checkpoint saved")
+        assert outcome.exit_code == 130
+        assert "saved in saved: to go on, run the same command again" in outcome.stderr
+        assert f"Measured up to step 4: {name}" in outcome.stderr
+        xr.testing.assert_identical(flow.load(name), result.sel(step=[0, 4]))
+    assert not Path("flow-synthetic.nc").exists()
+
+
 def test_the_default_is_the_papers_mlp1(sweeps):
     assert jaxgibbs("flow").exit_code == 0
     (call,) = sweeps

@@ -1,5 +1,6 @@
 """`jaxgibbs flow`."""
 
+import functools
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -64,6 +65,13 @@ def flow_command(
     group_size: Annotated[
         int | None, typer.Option(help="Seeds per vmapped batch.", show_default="automatic", min=1)
     ] = None,
+    checkpoint: Annotated[
+        str | None,
+        typer.Option(help="A folder to save in. The same command then goes on from there."),
+    ] = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Share the seeds among a cluster job's processes.")
+    ] = False,
     output: Annotated[
         str | None,
         typer.Option(
@@ -81,6 +89,10 @@ def flow_command(
         # The table names diverged seeds.
         warnings.simplefilter("ignore", flow.DivergenceWarning)
         warnings.showwarning = lambda message, *_, **__: typer.echo(f"warning: {message}", err=True)
+        if distributed:
+            _join_cluster()
+        leads = jax.process_index() == 0
+        echo = typer.echo if leads else lambda _: None
         defaults = _choices.MLP1 if data == "synthetic" else _choices.MLP4
         initializer = initializer or defaults.initializer
         batch_size = batch_size or defaults.batch_size
@@ -104,14 +116,13 @@ def flow_command(
         last_step = epochs * flow.steps_per_epoch(len(x), batch_size)
         # The Gibbs measure depends on the inputs' scale, so the user should see it.
         low, high = float(x.min()), float(x.max())
-        typer.echo(
-            f"{data}: {len(x):,} examples, {classes} classes, inputs {low:.3g} to {high:.3g}"
-        )
-        typer.echo(
+        echo(f"{data}: {len(x):,} examples, {classes} classes, inputs {low:.3g} to {high:.3g}")
+        echo(
             f"{activation} MLP {'-'.join(map(str, layer_widths))}, "
             f"{optimizer} at {learning_rate:g}, batch {batch_size or 'all'}"
         )
-        result = flow.sweep(
+        sweep = functools.partial(
+            flow.sweep,
             jax.random.key(key, impl="threefry2x32"),
             networks.mlp(
                 layer_widths,
@@ -129,6 +140,7 @@ def flow_command(
             estimators=estimators,
             baseline=baseline,
             measure_at=None if log_steps is None else flow.log_steps(last_step, log_steps),
+            checkpoint=checkpoint,
             group_size=group_size,
             progress=not quiet,
             notes={
@@ -139,7 +151,34 @@ def flow_command(
                 **settings,
             },
         )
-        _deliver(result, result_path, figure_path, overwrite=overwrite)
+        try:
+            result = sweep()
+        except flow.Interrupted as stop:
+            if leads:
+                _deliver_part(stop.result, Path(f"{stem}-partial.nc"), checkpoint)
+            raise typer.Exit(130) from None
+        if leads:
+            _deliver(result, result_path, figure_path, overwrite=overwrite)
+
+
+def _join_cluster() -> None:
+    try:
+        jax.distributed.initialize()
+    except ValueError as error:
+        raise ValueError(
+            f"--distributed needs a job that JAX knows, as from srun or on a TPU slice: {error}"
+        ) from None
+
+
+def _deliver_part(result: Any, path: Path, checkpoint: str | None) -> None:
+    way_on = "To be able to go on after a stop, run it with --checkpoint FOLDER."
+    if checkpoint is not None:
+        way_on = f"It is saved in {checkpoint}: to go on, run the same command again."
+    typer.echo(f"The sweep was stopped. {way_on}", err=True)
+    if result is not None:
+        path = _output.free_name(path)
+        flow.save(result, path)
+        typer.echo(f"Measured up to step {int(result.step[-1])}: {path}", err=True)
 
 
 def _deliver(result: Any, result_path: Path, figure_path: Path, *, overwrite: bool) -> None:

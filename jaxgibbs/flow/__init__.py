@@ -2,6 +2,7 @@
 
 from jaxgibbs.flow._collect import collect
 from jaxgibbs.flow._files import FORMAT_VERSION, load, save
+from jaxgibbs.flow._interrupt import Interrupted
 from jaxgibbs.flow._measure import Measurement, measure
 from jaxgibbs.flow._result import DivergenceWarning
 from jaxgibbs.flow._run import History, run
@@ -12,6 +13,7 @@ __all__ = [
     "FORMAT_VERSION",
     "DivergenceWarning",
     "History",
+    "Interrupted",
     "Measurement",
     "collect",
     "load",

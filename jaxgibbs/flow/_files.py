@@ -14,10 +14,14 @@ if TYPE_CHECKING:
 
 # Format 2 only adds to format 1, whose files therefore open as they are.
 FORMAT_VERSION = 2
+# A mark in a result's `encoding`, which no file keeps.
+WRITTEN_ELSEWHERE = "written_by_another_process"
 
 
 def save(result: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Writes a result as NetCDF. The file appears whole or not at all.
+
+    Of the processes that shared a sweep, only the first writes, so all can run one script.
 
     Raises:
         FileExistsError: if `path` exists and `overwrite` is False.
@@ -29,6 +33,8 @@ def save(result: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = 
         )
     if empty := [axis for axis, size in result.sizes.items() if size == 0]:
         raise ValueError(f"This result is empty along {empty}, which NetCDF 3 cannot hold.")
+    if result.encoding.get(WRITTEN_ELSEWHERE):
+        return
     path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as scratch:

@@ -1,6 +1,5 @@
-"""How many seeds share one vmapped batch, and the programs compiled for such a group."""
+"""How many seeds share one vmapped batch, and how many such groups are held and run at once."""
 
-import functools
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,8 @@ import jax
 import numpy as np
 
 from jaxgibbs import _memory
+from jaxgibbs.flow import _programs
+from jaxgibbs.flow._devices import Devices
 from jaxgibbs.flow._job import Job, State
 from jaxgibbs.flow._measure import Measurement
 
@@ -17,71 +18,112 @@ from jaxgibbs.flow._measure import Measurement
 _CPU_GROUP_BYTES = 3 * 2**20
 # On an accelerator, gradients and temporaries need room beside the state.
 _ACCELERATOR_HEADROOM = 4
+# Groups that wait their turn leave room for a checkpoint's copies of them.
+_WAITING_HEADROOM = 4
 
 
 class Groups(NamedTuple):
-    """Compiled programs for `size` seeds, of which `concurrent` copies may run at once."""
+    """A job on its devices, compiled for groups of `size` seeds on each.
 
+    Attributes:
+        concurrent: how many groups may run at once.
+        held: how many groups' states fit in memory together.
+    """
+
+    devices: Devices
+    job: Job
+    key: jax.Array
     size: int
     concurrent: int
-    start: jax.stages.Compiled
-    advance: jax.stages.Compiled
-    observe: jax.stages.Compiled
+    held: int
+    programs: list[jax.stages.Compiled]
+
+    @property
+    def seeds(self) -> int:
+        """In one group, over all devices."""
+        return self.size * self.devices.mesh.size
+
+    @property
+    def state_shapes(self) -> State:
+        return self.programs[0].out_info
+
+    @property
+    def measurement_shapes(self) -> Measurement:
+        return self.programs[2].out_info
+
+    def start(self, first_seed: int) -> State:
+        return self.programs[0](self.job, self.key, np.int32(first_seed))
+
+    def advance(self, states: State, first: int, last: int, *, resumed: bool) -> State:
+        return self.programs[1](
+            self.job, states, np.int32(first), np.int32(last), np.bool_(resumed)
+        )
+
+    def observe(self, states: State, step: int) -> Measurement:
+        return self.programs[2](self.job, states, np.int32(step))
 
 
-@jax.jit
-def _start(job: Job, key: jax.Array, seeds: jax.Array) -> State:
-    return jax.vmap(lambda seed: job.start(jax.random.fold_in(key, seed)))(seeds)
-
-
-@functools.partial(jax.jit, donate_argnames="states")
-def _advance(job: Job, states: State, first: jax.Array, last: jax.Array) -> State:
-    return jax.lax.fori_loop(first, last, jax.vmap(job.train_step, in_axes=(None, 0)), states)
-
-
-@jax.jit
-def _observe(job: Job, states: State, step: jax.Array) -> Measurement:
-    return jax.vmap(job.observe, in_axes=(None, 0))(step, states)
-
-
-def compile_groups(job: Job, key: jax.Array, seeds: int, size: int | None) -> Groups:
+def compile_groups(
+    job: Job, key: jax.Array, seeds: int, size: int | None, devices: Devices
+) -> Groups:
     """Compiles for groups of `size`, or else for the fastest size that fits in memory."""
-    device = next(iter(job.train.x.devices()))
-    usable = _memory.usable_bytes(device)
-    on_cpu = device.platform == "cpu"
-    # XLA splits one small step over cores poorly, so on a CPU each core takes its own group.
-    workers = _cores() if on_cpu else 1
+    step_bytes = _bytes_touched_by_step(job, key)
+    job, key = devices.replicate((job, key))
+    seeds = math.ceil(seeds / devices.mesh.size)
+    usable, workers = _resources(devices)
     chosen_by_user = size is not None
     if size is None:
+        on_cpu = devices.local[0].platform == "cpu"
         budget = _CPU_GROUP_BYTES if on_cpu else usable // _ACCELERATOR_HEADROOM
-        size = _even_size(seeds, budget // _bytes_touched_by_step(job, key), workers)
+        size = _even_size(seeds, budget // step_bytes, workers)
     size = min(size, seeds)
 
-    programs, needed = _compile(job, key, size)
+    programs, state, needed = _compile(job, key, size, devices)
     while needed > usable and size > 1 and not chosen_by_user:
         size = _even_size(seeds, size * usable // needed, workers)
-        programs, needed = _compile(job, key, size)
+        programs, state, needed = _compile(job, key, size, devices)
     way_out = "Lower group_size, or leave it out."
     if size == 1:
         way_out = "Use a smaller network or batch_size, or measure fewer layers or examples."
-    _memory.require(needed, f"Running {size} seed(s) at once", way_out, device)
-    return Groups(size, max(1, min(workers, usable // needed)), *programs)
+    _memory.require_within(usable, needed, f"Running {size} seed(s) at once", way_out)
+    concurrent = min(workers, usable // needed)
+    waiting = (usable - concurrent * needed) // (_WAITING_HEADROOM * state)
+    held = concurrent * (1 + waiting // concurrent)
+    return Groups(devices, job, key, size, concurrent, held, programs)
 
 
-def _compile(job: Job, key: jax.Array, size: int) -> tuple[list[jax.stages.Compiled], int]:
-    """The three programs, and the most memory that they take by the compiler's own count."""
-    seeds, step = np.zeros(size, np.int32), np.int32(0)
-    states = _start.eval_shape(job, key, seeds)
-    lowered = [
-        _start.lower(job, key, seeds),
-        _advance.lower(job, states, step, step),
-        _observe.lower(job, states, step),
-    ]
+def _resources(devices: Devices) -> tuple[int, int]:
+    """The bytes and the threads of the device that has fewest, on any host."""
+    usable, workers = min(map(_memory.usable_bytes, devices.local)), 1
+    if devices.local[0].platform == "cpu":
+        # XLA splits one small step over cores poorly, so on a CPU each core takes its own group.
+        usable, workers = usable // len(devices.local), max(1, _cores() // len(devices.local))
+    usable, workers = devices.of_each([usable, workers]).min(axis=0)
+    return int(usable), int(workers)
+
+
+def _compile(
+    job: Job, key: jax.Array, size: int, devices: Devices
+) -> tuple[list[jax.stages.Compiled], int, int]:
+    """The programs, and one device's bytes: for the state, and at most by the compiler's count."""
+    mesh, step = devices.mesh, np.int32(0)
+    start = _programs.start.lower(job, key, step, mesh=mesh, size=size)
+    states = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=devices.by_seed),
+        start.out_info,
+    )
     with ThreadPoolExecutor() as pool:
-        programs = list(pool.map(jax.stages.Lowered.compile, lowered))
+        compiling = [pool.submit(start.compile)]
+        for program, rest in [
+            (_programs.advance, (step, step, np.False_)),
+            (_programs.observe, (step,)),
+        ]:
+            compiling.append(pool.submit(program.lower(job, states, *rest, mesh=mesh).compile))
+    programs = [each.result() for each in compiling]
     analyses: list[Any] = [program.memory_analysis() for program in programs]
     scratch = max(analysis.temp_size_in_bytes for analysis in analyses)
-    return programs, _memory.size_in_bytes(states) + scratch
+    state = _memory.size_in_bytes(states) // mesh.size
+    return programs, state, state + int(devices.of_each(scratch).max())
 
 
 def _bytes_touched_by_step(job: Job, key: jax.Array) -> int:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -56,6 +55,7 @@ class Job:
     penalty: Probe | None = dataclasses.field(metadata=STATIC)
     optimizer: optax.GradientTransformation = dataclasses.field(metadata=STATIC)
     batch_size: int = dataclasses.field(metadata=STATIC)
+    precision: str = dataclasses.field(metadata=STATIC)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -76,36 +76,56 @@ class Job:
 
     def train_step(self, step: jax.Array, state: State) -> State:
         """The state after `step + 1` updates, from the state after `step`."""
-        epoch, batch = jnp.divmod(step, self.steps_per_epoch)
-        order = state.order
-        if order is not None:
-            order = jax.lax.cond(batch == 0, lambda: self._shuffle(state, epoch), lambda: order)
+        batch = step % self.steps_per_epoch
+        state = jax.lax.cond(batch == 0, lambda: self.shuffle(step, state), lambda: state)
+        full_batches, rest = divmod(len(self.train.x), self.batch_size)
+        if rest == 0:
+            return self.update(self.batch_size, step, state)
+        # The last batch keeps its true size, since padding would leak into batch statistics.
+        full, last = (functools.partial(self.update, size) for size in (self.batch_size, rest))
+        return jax.lax.cond(batch < full_batches, full, last, step, state)
 
-        def loss(params: Any, examples: Examples) -> tuple[jax.Array, dict[str, Any]]:
+    def shuffle(self, step: jax.Array, state: State) -> State:
+        """The state with the order of the epoch in which `step` lies."""
+        if state.order is None:
+            return state
+        key = jax.random.fold_in(state.keys.order, step // self.steps_per_epoch)
+        rows = jnp.arange(len(self.train.x), dtype=jnp.int32)
+        return state._replace(order=jax.random.permutation(key, rows))
+
+    def update(self, size: int, step: jax.Array, state: State) -> State:
+        """`train_step` without its branches, for a state that is shuffled and a batch of `size`."""
+        # With no gather, all seeds share the inputs, and vmap makes one wide product of them.
+        batch = self.train
+        if state.order is not None:
+            first = step % self.steps_per_epoch * self.batch_size
+            rows = jax.lax.dynamic_slice_in_dim(state.order, first, size)
+            batch = Examples(self.train.x[rows], self.train.y[rows])
+
+        def loss(params: Any) -> tuple[jax.Array, dict[str, Any]]:
             key = jax.random.fold_in(state.keys.train, step)
-            value, variables = self._objective(key, {**state.variables, "params": params}, examples)
+            value, variables = self.objective(key, {**state.variables, "params": params}, batch)
             return value, {name: variables[name] for name in state.variables if name != "params"}
 
-        def on_batch(function: Callable[..., Any], params: Any) -> Any:
-            return self._on_batch(lambda examples: function(params, examples), order, batch)
-
         params = state.variables["params"]
-        (value, others), grads = on_batch(jax.value_and_grad(loss, has_aux=True), params)
-        updates, optimizer_state = self._update(
-            grads,
-            state.optimizer,
-            params,
-            value=value,
-            grad=grads,
-            value_fn=lambda params: on_batch(loss, params)[0],
-        )
+        with jax.default_matmul_precision(self.precision):
+            (value, others), grads = jax.value_and_grad(loss, has_aux=True)(params)
+            updates, optimizer_state = optimizer_update(
+                self.optimizer,
+                grads,
+                state.optimizer,
+                params,
+                value=value,
+                grad=grads,
+                value_fn=lambda params: loss(params)[0],
+            )
         # Wider inputs would widen running statistics, but a loop's state must keep its dtype.
         variables = jax.tree.map(
             lambda old, new: new.astype(old.dtype),
             state.variables,
             others | {"params": optax.apply_updates(params, updates)},
         )
-        return State(state.keys, variables, optimizer_state, order)
+        return State(state.keys, variables, optimizer_state, state.order)
 
     def observe(self, step: jax.Array, state: State) -> Measurement:
         """The measurements of all splits, stacked along a first axis."""
@@ -128,11 +148,11 @@ class Job:
             },
             "penalty": self.penalty and describe(self.penalty),
             "optimizer_states": state_names(jax.eval_shape(self.start, key).optimizer),
-            "device": next(iter(self.train.x.devices())).device_kind,
+            "matmul_precision": self.precision,
             "x64": bool(jax.config.jax_enable_x64),  # type: ignore[attr-defined]
         }
 
-    def _objective(
+    def objective(
         self, key: jax.Array, variables: Variables, examples: Examples
     ) -> tuple[jax.Array, Variables]:
         """The loss with its penalty, and the variables with their statistics updated."""
@@ -152,35 +172,15 @@ class Job:
             raise TypeError(f"penalty must return one number, but returned {penalty!r}.")
         return value + penalty, updated
 
-    def _update(self, *arguments: Any, **extras: Any) -> tuple[optax.Updates, optax.OptState]:
-        """Line searches and Polyak steps need the extras, and some other optimisers refuse them."""
-        accepted = inspect.signature(self.optimizer.update).parameters
-        if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
-            extras = {name: extra for name, extra in extras.items() if name in accepted}
-        return self.optimizer.update(*arguments, **extras)
 
-    def _shuffle(self, state: State, epoch: jax.Array) -> jax.Array:
-        key = jax.random.fold_in(state.keys.order, epoch)
-        return jax.random.permutation(key, jnp.arange(len(self.train.x), dtype=jnp.int32))
-
-    def _on_batch(
-        self, function: Callable[[Examples], Any], order: jax.Array | None, batch: jax.Array
-    ) -> Any:
-        if order is None:
-            # With no gather, all seeds share the inputs, and vmap makes one wide product of them.
-            return function(self.train)
-
-        def on_rows(size: int) -> Any:
-            rows = jax.lax.dynamic_slice_in_dim(order, batch * self.batch_size, size)
-            return function(Examples(self.train.x[rows], self.train.y[rows]))
-
-        full_batches, rest = divmod(len(order), self.batch_size)
-        if rest == 0:
-            return on_rows(self.batch_size)
-        # The last batch keeps its true size, since padding would leak into batch statistics.
-        return jax.lax.cond(
-            batch < full_batches, lambda: on_rows(self.batch_size), lambda: on_rows(rest)
-        )
+def optimizer_update(
+    optimizer: optax.GradientTransformation, *arguments: Any, **extras: Any
+) -> tuple[optax.Updates, optax.OptState]:
+    """Line searches and Polyak steps need the extras, and some other optimisers refuse them."""
+    accepted = inspect.signature(optimizer.update).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
+        extras = {name: extra for name, extra in extras.items() if name in accepted}
+    return optimizer.update(*arguments, **extras)
 
 
 def make_job(
@@ -231,4 +231,6 @@ def make_job(
         penalty=penalty,
         optimizer=optimizer,
         batch_size=min(batch_size, len(x)),
+        # Left to itself, JAX multiplies float32 with 10 bits on a GPU and 7 on a TPU.
+        precision=jax.config.jax_default_matmul_precision or "highest",  # type: ignore[attr-defined]
     )

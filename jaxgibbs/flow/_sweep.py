@@ -1,11 +1,12 @@
-"""Many seeds, driven from the host in vmapped groups."""
+"""Many seeds, on all devices, driven from the host."""
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor, as_completed
+import contextlib
+import functools
+import os
+import zlib
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -13,20 +14,19 @@ import numpy as np
 import optax
 
 from jaxgibbs import _checks, _memory, information
-from jaxgibbs.flow import _progress, _result
+from jaxgibbs.flow import _checkpoint, _files, _identity, _result
+from jaxgibbs.flow._devices import Devices, choose_devices
+from jaxgibbs.flow._drive import drive
 from jaxgibbs.flow._groups import Groups, compile_groups
-from jaxgibbs.flow._job import Job, make_job
+from jaxgibbs.flow._interrupt import Interrupted
+from jaxgibbs.flow._job import make_job
 from jaxgibbs.flow._loss import Loss
-from jaxgibbs.flow._measure import Measurement
 from jaxgibbs.flow._plan import Diagnostic, Probe
 from jaxgibbs.flow._steps import steps_to_measure
 from jaxgibbs.networks import Network
 
 if TYPE_CHECKING:
     import xarray as xr
-
-# Progress and Ctrl-C are noticed only between calls to the device.
-_SECONDS_PER_CALL = 0.25
 
 
 def sweep(
@@ -47,6 +47,8 @@ def sweep(
     diagnostics: Mapping[str, Diagnostic] | None = None,
     probes: Mapping[str, Probe] | None = None,
     measure_at: Iterable[int] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    devices: Iterable[Any] | None = None,
     group_size: int | None = None,
     progress: bool = True,
     notes: Mapping[str, Any] | None = None,
@@ -55,7 +57,7 @@ def sweep(
 
     Args:
         key: seed `i` is `run(jax.random.fold_in(key, i), ...)`, with its own initial weights,
-            batch order and noise, however the seeds are grouped.
+            batch order and noise, however the seeds are grouped and sharded.
         net: the network.
         train: a pair `(x, y)`, with labels in `range(outputs)`.
         optimizer: an optax optimiser.
@@ -79,7 +81,11 @@ def sweep(
             the whole network.
         measure_at: step numbers, where step `n` comes after `n` updates. By default step 0 and
             the end of each epoch. See `log_steps`.
-        group_size: seeds per vmapped batch. By default it is chosen for speed and memory.
+        checkpoint: a folder to save in as the sweep goes. The same call then goes on from there,
+            and with more `epochs` it extends a finished sweep.
+        devices: those to spread the seeds over. By default all, on every host under
+            `jax.distributed`, where each process must make the same call and gets the whole result.
+        group_size: seeds per vmapped batch on a device. By default chosen for speed and memory.
         progress: whether to show progress on standard error.
         notes: JSON values to keep in the settings, for what a sweep cannot see, such as the
             learning rate inside `optimizer`.
@@ -91,6 +97,9 @@ def sweep(
 
     Raises:
         MemoryError: before training, if even one seed at a time would not fit.
+        ValueError: if the checkpoint is damaged, or was made with other settings.
+        OSError: if another sweep holds the checkpoint, or its disk is full.
+        Interrupted: on Ctrl-C, after saving. Its `result` holds what was measured.
 
     Warns:
         DivergenceWarning: if a seed's weights or loss stop being finite. Its values are then NaN.
@@ -111,6 +120,7 @@ def sweep(
     seeds = _checks.whole_number(seeds, "seeds")
     if group_size is not None:
         group_size = _checks.whole_number(group_size, "group_size")
+    folder = None if checkpoint is None else _checkpoint.checked_folder(checkpoint)
     job = make_job(
         key,
         net,
@@ -127,7 +137,11 @@ def sweep(
         probes=probes,
     )
     steps = steps_to_measure(measure_at, epochs, job.steps_per_epoch)
-    groups = compile_groups(job, key, seeds, group_size)
+    placement = choose_devices(devices, job.train.x, seeds)
+    facts = _identity.facts(job, key, seeds) if folder or placement.processes > 1 else {}
+    _require_same_call(placement, facts | {"measure_at": str(steps.tolist())}, folder, group_size)
+    groups = compile_groups(job, key, seeds, group_size, placement)
+    _require_room_for_result(groups, seeds, len(steps))
     # Built before training, so that notes which cannot be saved cost nothing.
     settings = {
         "key": jax.random.key_data(key).tolist(),
@@ -135,65 +149,54 @@ def sweep(
         "seeds": seeds,
         "epochs": int(epochs),
         "group_size": groups.size,
+        "device": placement.local[0].device_kind,
+        "devices": placement.mesh.size,
+        "processes": placement.processes,
     }
-    attributes = _result.attributes(job.plan.settings(), settings | job.settings(key), notes)
-    table = _empty_table(groups, seeds, len(steps))
+    attributes = functools.partial(_result.attributes, job.plan.settings(), notes=notes)
+    settings |= job.settings(key)
+    attrs = attributes(settings)
 
-    work = seeds * (int(steps[-1]) + len(steps))
-    with _progress.reporting(f"{seeds} seeds", work, enabled=progress) as report:
-        _fill(table, job, key, steps, groups, report)
+    saver = _checkpoint.Checkpoint(folder, facts, job, key, groups, steps) if folder else None
+    with saver.opened() if saver else contextlib.nullcontext():
+        table, stopped = drive(groups, seeds, steps, saver, progress=progress)
 
-    return _result.dataset(table, steps, steps / job.steps_per_epoch, job.split_names, attributes)
+    if not table.loss.size:
+        raise Interrupted(f"The sweep was stopped before it measured a step. {_way_on(folder)}")
+    if table.loss.shape[:2] != (seeds, len(steps)):
+        steps, attrs = steps[: table.loss.shape[1]], attributes(settings | {"interrupted": True})
+    result = _result.dataset(table, steps, steps / job.steps_per_epoch, job.split_names, attrs)
+    if not placement.leads:
+        result.encoding[_files.WRITTEN_ELSEWHERE] = True
+    if stopped:
+        kept = f"What it measured up to step {steps[-1]} is this exception's `result`."
+        raise Interrupted(f"The sweep was stopped. {kept} {_way_on(folder)}", result)
+    return result
 
 
-def _empty_table(groups: Groups, seeds: int, steps: int) -> Measurement:
-    """Host arrays over (seed, step, ...), for the groups to fill."""
-    one_step = groups.observe.out_info
+def _require_same_call(devices: Devices, facts: dict[str, str], folder: Any, size: Any) -> None:
+    """Hosts that disagree would hang, or fill one result with the seeds of different sweeps."""
+    facts = facts | {"checkpoint": str(folder is None), "group_size": str(size)}
+    shared = devices.on_leader(lambda: list(facts))
+    checksums = devices.of_each([zlib.crc32(facts.get(name, "").encode()) for name in shared])
+    differing = [name for name, row in zip(shared, checksums.T, strict=True) if np.ptp(row)]
+    if differing:
+        raise ValueError(
+            f"The processes differ in {', '.join(differing)}. Each must make the same call, with "
+            "all of the data. For a separate sweep in each, pass devices=jax.local_devices()."
+        )
+
+
+def _require_room_for_result(groups: Groups, seeds: int, steps: int) -> None:
+    # The table is copied once, as the waves' parts are joined.
     _memory.require(
-        _memory.size_in_bytes(one_step) // groups.size * seeds * steps,
+        2 * _memory.size_in_bytes(groups.measurement_shapes) // groups.seeds * seeds * steps,
         f"A result of {seeds:,} seeds and {steps:,} measured steps",
         "Measure less often, with measure_at=flow.log_steps(...), or use fewer seeds.",
     )
-    return jax.tree.map(lambda row: np.empty((seeds, steps, *row.shape[1:]), row.dtype), one_step)
 
 
-def _fill(
-    table: Measurement,
-    job: Job,
-    key: jax.Array,
-    steps: np.ndarray,
-    groups: Groups,
-    report: Callable[[int], None],
-) -> None:
-    """Runs each group from start to finish, so that only running groups take memory."""
-    seeds = len(table.loss)
-    stop = threading.Event()
-
-    def run_group(first_seed: int) -> None:
-        # Spare seeds pad the last group, which saves compiling for a second size.
-        states = groups.start(job, key, first_seed + np.arange(groups.size, dtype=np.int32))
-        count, step, stride = min(groups.size, seeds - first_seed), 0, 1
-        for row, target in enumerate(steps.tolist()):
-            while step < target:
-                if stop.is_set():
-                    return
-                first, step = step, min(target, step + stride)
-                began = time.perf_counter()
-                states = groups.advance(job, states, np.int32(first), np.int32(step))
-                jax.block_until_ready(states)
-                seconds_per_step = (time.perf_counter() - began) / (step - first)
-                stride = max(1, int(_SECONDS_PER_CALL / seconds_per_step))
-                report(count * (step - first))
-            found = jax.device_get(groups.observe(job, states, np.int32(step)))
-            for column, values in zip(jax.tree.leaves(table), jax.tree.leaves(found), strict=True):
-                column[first_seed : first_seed + count, row] = values[:count]
-            report(count)
-
-    pool = ThreadPoolExecutor(groups.concurrent)
-    try:
-        running = [pool.submit(run_group, first) for first in range(0, seeds, groups.size)]
-        for finished in as_completed(running):
-            finished.result()
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
+def _way_on(folder: Any) -> str:
+    if folder is None:
+        return "To be able to go on after a stop, run it with checkpoint=<a folder>."
+    return f"It is saved in {folder}: to go on, make the same call again."

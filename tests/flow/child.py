@@ -1,0 +1,63 @@
+"""A sweep in a process of its own: `child.py JOB FOLDER [PORT PROCESS]`."""
+
+import signal
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+job, folder, *cluster = sys.argv[1:]
+folder = Path(folder)
+# A shell ignores Ctrl-C for what it starts in the background.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_disable_most_optimizations", True)
+if cluster:
+    address, process = f"127.0.0.1:{cluster[0]}", int(cluster[1])
+    jax.distributed.initialize(address, 2, process, coordinator_bind_address=address)
+
+from jaxgibbs import flow  # noqa: E402
+from jaxgibbs.flow import _checkpoint, _devices, _groups  # noqa: E402
+from support import TEST, small_sweep  # noqa: E402
+
+
+def saving_all_the_time():
+    _checkpoint._LEAST_SECONDS_BETWEEN = _checkpoint._WORK_PER_SAVE = 0
+    flow.save(small_sweep(epochs=40, checkpoint=folder / "saved"), folder / "resumed.nc")
+    flow.save(small_sweep(epochs=40), folder / "unbroken.nc")
+
+
+def endless():
+    small_sweep(epochs=10**8, measure_at=[0, 4 * 10**8], checkpoint=folder / "saved")
+
+
+def two_hosts():
+    # Each host has a folder of its own, as where no disk is shared.
+    mine = folder / f"host-{process}"
+    saved, _devices._PIECE_BYTES = mine / "saved", 4096
+    flow.save(small_sweep(seeds=11, progress=True), mine / "shared.nc")
+    flow.save(small_sweep(seeds=1), mine / "single.nc")
+    flow.save(small_sweep(seeds=2 + process, devices=jax.local_devices()), mine / "own.nc")
+
+    advance = _groups.Groups.advance
+
+    def advance_and_press(self, states, first, last, **options):
+        if process == 1 and first <= 5 < last and not pressed:
+            pressed.append(signal.raise_signal(signal.SIGINT))
+        return advance(self, states, first, last, **options)
+
+    pressed, _groups.Groups.advance = [], advance_and_press
+    with pytest.raises(flow.Interrupted):
+        small_sweep(seeds=11, checkpoint=saved)
+    resumed = small_sweep(seeds=11, checkpoint=saved)
+    flow.save(resumed, mine / "resumed.nc")
+    print("mean loss", float(resumed.loss.mean()))
+
+    with pytest.raises(ValueError, match="seeds: 11 then, 12 now"):
+        small_sweep(seeds=12, checkpoint=saved)
+    with pytest.raises(ValueError, match="processes differ in the 'test' split's inputs"):
+        small_sweep(splits={"test": (TEST[0] + process, TEST[1])})
+
+
+globals()[job]()

@@ -1,0 +1,245 @@
+"""Stopping, going on and extending, and what can go wrong with the folder."""
+
+import json
+import shutil
+import signal
+import threading
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+import pytest
+import xarray as xr
+
+import support
+from jaxgibbs import _memory, flow, networks
+from jaxgibbs.flow import _checkpoint, _folder, _groups
+from support import EVERYTHING, KEY, SMALL, TRAIN, contents, small_sweep
+
+FIXTURE = Path(__file__).parent / "checkpoint-1"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    small_sweep(checkpoint=tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+def newest(folder):
+    return folder / _folder.newest(folder)[-1].name
+
+
+def test_a_checkpoint_changes_nothing_and_a_finished_one_needs_no_work(result, saved, monkeypatch):
+    before = contents(saved)
+    monkeypatch.delattr(_groups.Groups, "advance")
+    monkeypatch.delattr(_groups.Groups, "observe")
+    xr.testing.assert_identical(small_sweep(checkpoint=str(saved)), result)
+    xr.testing.assert_equal(small_sweep(checkpoint=saved, epochs=1), result.isel(step=[0, 1]))
+    assert contents(saved) == before
+
+
+@pytest.mark.parametrize("stop", [0, 1, 3, 4, 6, 11])
+def test_a_sweep_goes_on_exactly_from_any_step(stop, tmp_path):
+    steps = sorted({0, stop, 12})
+    small_sweep(checkpoint=tmp_path, measure_at=[0, stop])
+    found = small_sweep(checkpoint=tmp_path, measure_at=steps)
+    xr.testing.assert_identical(found, small_sweep(measure_at=steps))
+
+
+def test_a_finished_sweep_is_extended_and_keeps_steps_that_are_not_asked_for(saved):
+    longer = small_sweep(epochs=6)
+    only_last = small_sweep(checkpoint=saved, epochs=5, measure_at=[20])
+    xr.testing.assert_equal(only_last, longer.sel(step=[20]))
+    steps = [0, 4, 8, 12, 20, 24]
+    xr.testing.assert_equal(
+        small_sweep(checkpoint=saved, epochs=6, measure_at=steps), longer.sel(step=steps)
+    )
+    with pytest.raises(ValueError, match="is at step 24, and did not measure step 16"):
+        small_sweep(checkpoint=saved, epochs=6)
+    assert len(list(saved.glob("seeds-*"))) == 2
+
+
+def test_it_goes_on_with_other_groups_and_devices(saved):
+    found = small_sweep(checkpoint=saved, epochs=5, group_size=50, devices=jax.devices()[:1])
+    xr.testing.assert_allclose(found, small_sweep(epochs=5), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_everything_that_training_and_measuring_hold_is_restored(tmp_path):
+    net = networks.from_linen(support.Noisy())
+    noisy = optax.chain(optax.add_noise(0.01, 0.5, key=KEY), optax.MultiSteps(support.ADAM, 3))
+    options = SMALL | EVERYTHING | {"layers": None, "probes": None, "optimizer": noisy, "seeds": 3}
+    flow.sweep(KEY, net, TRAIN, **options | {"epochs": 1}, checkpoint=tmp_path)
+    xr.testing.assert_identical(
+        flow.sweep(KEY, net, TRAIN, **options, checkpoint=tmp_path),
+        flow.sweep(KEY, net, TRAIN, **options),
+    )
+
+
+@pytest.mark.slow
+def test_float64_is_restored_whole(tmp_path, float64):
+    small_sweep(checkpoint=tmp_path, epochs=1)
+    found = small_sweep(checkpoint=tmp_path)
+    assert found.i_x.dtype == np.float64
+    xr.testing.assert_identical(found, small_sweep())
+
+
+def test_seeds_that_do_not_fit_together_go_in_waves(tmp_path, monkeypatch):
+    whole = small_sweep(seeds=9, epochs=4)
+    with monkeypatch.context() as patch:
+        patch.setattr(_groups, "_WAITING_HEADROOM", _memory.usable_bytes())
+        xr.testing.assert_identical(small_sweep(seeds=9, epochs=4), whole)
+        small_sweep(seeds=9, checkpoint=tmp_path)
+    waves = _folder.newest(tmp_path)
+    assert len(waves) > 1
+    for lost in tmp_path.glob("seeds-0-*"):
+        shutil.rmtree(lost)
+    xr.testing.assert_identical(small_sweep(seeds=9, epochs=4, checkpoint=tmp_path), whole)
+
+
+def press_ctrl_c(monkeypatch, at_step):
+    advance = _groups.Groups.advance
+
+    def advance_and_press(self, states, first, last, **options):
+        if first <= at_step < last and once.acquire(blocking=False):
+            signal.raise_signal(signal.SIGINT)
+        return advance(self, states, first, last, **options)
+
+    once = threading.Lock()
+    monkeypatch.setattr(_groups.Groups, "advance", advance_and_press)
+
+
+def test_ctrl_c_keeps_what_was_measured_and_says_how_to_go_on(result, tmp_path, monkeypatch):
+    press_ctrl_c(monkeypatch, at_step=5)
+    with pytest.raises(flow.Interrupted, match=f"saved in {tmp_path}.*same call again") as stopped:
+        small_sweep(checkpoint=tmp_path)
+    xr.testing.assert_equal(stopped.value.result, result.sel(step=[0, 4]))
+    assert json.loads(stopped.value.result.attrs["settings"])["interrupted"]
+    assert 5 < _folder.newest(tmp_path)[0].step <= 8
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    xr.testing.assert_identical(small_sweep(checkpoint=tmp_path), result)
+
+
+def test_ctrl_c_keeps_what_was_measured_without_a_checkpoint_too(result, monkeypatch):
+    press_ctrl_c(monkeypatch, at_step=0)
+    with pytest.raises(KeyboardInterrupt, match="run it with checkpoint=") as stopped:
+        small_sweep()
+    xr.testing.assert_equal(stopped.value.result, result.sel(step=[0]))
+    press_ctrl_c(monkeypatch, at_step=0)
+    with pytest.raises(flow.Interrupted, match="before it measured") as stopped:
+        small_sweep(measure_at=[12])
+    assert stopped.value.result is None
+
+
+def test_progress_counts_only_the_work_that_is_left(saved, capsys, monkeypatch):
+    for forcing in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
+        monkeypatch.delenv(forcing, raising=False)
+    small_sweep(checkpoint=saved, epochs=5, progress=True)
+    assert capsys.readouterr().err.splitlines()[-1].startswith("5 seeds, resumed: 100%")
+
+
+def flip_last_byte(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda entry: (entry / "_METADATA").write_text("{"),
+        lambda entry: (entry / "jaxgibbs.json").write_text("[]"),
+        lambda entry: (entry / "jaxgibbs.json").write_bytes(b"\xff"),
+        lambda entry: (entry / "manifest.ocdbt").unlink(),
+        lambda entry: [flip_last_byte(path) for path in entry.glob("**/d/*")],
+        lambda entry: [path.write_bytes(b"") for path in entry.glob("**/d/*")],
+        lambda entry: (shutil.rmtree(entry), entry.mkdir()),
+    ],
+)
+def test_damage_is_named_destroys_nothing_and_has_a_way_out(damage, result, saved):
+    entry = newest(saved)
+    damage(entry)
+    before = contents(saved)
+    with pytest.raises(ValueError, match=f"{entry.name} is damaged.*go on from step 0") as error:
+        small_sweep(checkpoint=saved)
+    assert len(str(error.value)) < 700
+    assert contents(saved) == before
+    entry.rename(saved.parent / "aside")
+    xr.testing.assert_identical(small_sweep(checkpoint=saved), result)
+
+
+def test_a_renamed_entry_is_not_believed(saved):
+    newest(saved).rename(saved / "seeds-0-4-step-16-measured-4")
+    with pytest.raises(ValueError, match="saved under the name seeds-0-4-step-12-measured-4"):
+        small_sweep(checkpoint=saved, epochs=5)
+
+
+def test_a_disk_that_takes_no_more_is_named_and_destroys_nothing(saved):
+    resource = pytest.importorskip("resource")
+    before, limits = contents(saved), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"Cannot save .* MB free: .*too large.* is intact"):
+            small_sweep(checkpoint=saved, epochs=5)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(saved) == before
+    xr.testing.assert_identical(small_sweep(checkpoint=saved, epochs=5), small_sweep(epochs=5))
+
+
+def test_a_second_sweep_on_the_folder_is_refused_and_the_first_goes_on(
+    result, tmp_path, monkeypatch
+):
+    save, refusals = _checkpoint.Checkpoint.save, []
+
+    def save_and_start_another(self, wave):
+        save(self, wave)
+        with pytest.raises(OSError, match="Another sweep is using") as refusal:
+            small_sweep(checkpoint=tmp_path)
+        refusals.append(refusal)
+
+    monkeypatch.setattr(_checkpoint.Checkpoint, "save", save_and_start_another)
+    xr.testing.assert_identical(small_sweep(checkpoint=tmp_path), result)
+    assert refusals
+
+
+def test_only_a_sweeps_own_drafts_are_cleared_away(saved):
+    draft = saved / "seeds-0-4-step-16-measured-5.draft.orbax-checkpoint-tmp"
+    mine = [saved / name for name in ("7.orbax-checkpoint-tmp", "notes.old", "seeds-0-4")]
+    for folder in (draft, *mine):
+        folder.mkdir()
+    small_sweep(checkpoint=saved, epochs=4)
+    assert not draft.exists()
+    assert all(folder.exists() for folder in mine)
+
+
+def test_what_cannot_be_a_checkpoint_folder_is_refused(tmp_path):
+    (tmp_path / "file").write_text("mine")
+    for checkpoint, error, message in [
+        (True, TypeError, "path of a folder"),
+        ("", TypeError, "path of a folder"),
+        ("gs://bucket/sweep", ValueError, "mounted disk"),
+        (tmp_path / "file", OSError, "as a checkpoint folder"),
+    ]:
+        with pytest.raises(error, match=message):
+            small_sweep(checkpoint=checkpoint)
+    assert (tmp_path / "file").read_text() == "mine"
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(_folder, "FORMAT_VERSION", 99)
+        small_sweep(checkpoint=tmp_path)
+    with pytest.raises(ValueError, match=r"format 99, which is newer.*Upgrade"):
+        small_sweep(checkpoint=tmp_path)
+
+
+def test_a_checkpoint_of_format_1_opens_whole_and_goes_on(tmp_path):
+    """It was saved by `small_sweep(**EVERYTHING, epochs=2)`, beside its result. Never remake it."""
+    folder = shutil.copytree(FIXTURE, tmp_path / "copy")
+    then = flow.load(folder / "result.nc")
+    xr.testing.assert_equal(small_sweep(**EVERYTHING, epochs=2, checkpoint=folder), then)
+    found, fresh = small_sweep(**EVERYTHING, checkpoint=folder), small_sweep(**EVERYTHING)
+    xr.testing.assert_allclose(
+        found.sel(estimator="gibbs"), fresh.sel(estimator="gibbs"), atol=1e-4
+    )
