@@ -1,6 +1,7 @@
 """Passes over any number of rows, chunk by chunk, and sums that stay accurate in float32."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 
 # Short enough that a plain float32 sum is accurate and a chunk's activations stay in cache.
 CHUNK_ROWS = 512
+# An accelerator needs more work for each kernel, so it takes chunks side by side, up to these.
+_MOST_LANES, _MOST_VALUES = 128, 2**23
 
 Totals = TypeVar("Totals")
 
@@ -63,8 +66,15 @@ def add_totals(first: Totals, second: Totals) -> Totals:
     return jax.tree.map(add, first, second, is_leaf=lambda node: isinstance(node, Total))
 
 
-def sum_over_chunks(summarize: Callable[..., Totals], *arrays: Any) -> Totals:
-    """Adds up `summarize(*chunk)`, a pytree of `Total`s, over chunks of the arrays' rows."""
+def sum_over_chunks(summarize: Callable[..., Totals], *arrays: Any, made: int = 0) -> Totals:
+    """Adds up `summarize(*chunk)`, a pytree of `Total`s, over chunks of the arrays' rows.
+
+    `made` is how many values it computes from each row, where they are not just a copy of it.
+    """
+    width = made + sum(math.prod(array.shape[1:]) for array in arrays)
+    lanes = min(_MOST_LANES, _MOST_VALUES // (CHUNK_ROWS * width))
+    if jax.default_backend() != "cpu" and lanes > 1 and len(arrays[0]) > CHUNK_ROWS:
+        return _sum_in_lanes(summarize, arrays, lanes, made)
     full_chunks = (len(arrays[0]) - 1) // CHUNK_ROWS
     # The ragged end starts the sum, so no row needs padding or a mask.
     totals = summarize(*(array[full_chunks * CHUNK_ROWS :] for array in arrays))
@@ -77,6 +87,33 @@ def sum_over_chunks(summarize: Callable[..., Totals], *arrays: Any) -> Totals:
         return add_totals(totals, summarize(*chunk))
 
     return jax.lax.fori_loop(0, full_chunks, add_chunk, totals)
+
+
+def _sum_in_lanes(
+    summarize: Callable[..., Totals], arrays: tuple[Any, ...], most_lanes: int, made: int
+) -> Totals:
+    length = len(arrays[0])
+    turns = -(-length // (most_lanes * CHUNK_ROWS))
+    lanes = -(-length // (turns * CHUNK_ROWS))
+    # Chunks shrink a little to share the rows evenly, which for round numbers leaves none over.
+    rows, left_over = divmod(length, turns * lanes)
+
+    def turn(index: Any) -> Totals:
+        parts = (
+            jax.lax.dynamic_slice_in_dim(a, index * lanes * rows, lanes * rows) for a in arrays
+        )
+        found = jax.vmap(summarize)(*(part.reshape(lanes, rows, *part.shape[1:]) for part in parts))
+        return jax.tree.map(lambda leaf: leaf.sum(axis=0), found)
+
+    if turns == 1:
+        totals = turn(0)
+    else:
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(turn, 0))
+        totals = jax.lax.fori_loop(0, turns, lambda i, totals: add_totals(totals, turn(i)), zeros)
+    if left_over:
+        rest = (array[length - left_over :] for array in arrays)
+        totals = add_totals(totals, sum_over_chunks(summarize, *rest, made=made))
+    return totals
 
 
 def map_over_chunks(function: Callable[..., Any], *arrays: Any, rows: int = CHUNK_ROWS) -> Any:

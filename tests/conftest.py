@@ -70,6 +70,18 @@ def float64():
         yield
 
 
+@pytest.fixture
+def as_if_on(monkeypatch):
+    """Makes the package take the branches that it takes on another backend."""
+
+    def pretend(backend):
+        monkeypatch.setattr(jax, "default_backend", lambda: backend)
+        jax.clear_caches()
+
+    yield pretend
+    jax.clear_caches()
+
+
 @pytest.fixture(scope="session")
 def _small_result():
     import support

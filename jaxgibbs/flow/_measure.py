@@ -132,7 +132,9 @@ def measure_examples(
 
     with jax.default_matmul_precision("highest"):
         summarize = functools.partial(_summarize, plan, variables)
-        cross_entropy, correct, states = sum_over_chunks(summarize, x, *labelings)
+        shapes = jax.eval_shape(plan.net.apply, variables, x).values()
+        units = sum(layer.size for layer in shapes) // len(x)
+        cross_entropy, correct, states = sum_over_chunks(summarize, x, *labelings, made=units)
         loss = cross_entropy.value / len(x)
         if plan.loss is not None:
             # A user's loss need not be a sum over chunks: it may weigh the classes, for one.

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_TILE_ROWS = 512
+# A CPU's tile stays in cache. An accelerator asks the host before each, so it takes few.
+_CPU_TILE_ROWS, _ACCELERATOR_TILE_ROWS = 512, 4096
 
 Tile = Callable[[Any, Any], tuple[jax.Array, Callable[[], jax.Array]]]
 
@@ -25,7 +26,8 @@ def sum_over_pairs(
         symmetric: whether a pair's order is irrelevant, which halves the work.
     """
     examples, dtype = len(indices), jax.tree.leaves(rows)[0].dtype
-    count = -(-examples // _TILE_ROWS)
+    most = _CPU_TILE_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_TILE_ROWS
+    count = -(-examples // most)
     size = -(-examples // count)
 
     def tiled(array: jax.Array, mode: str = "constant") -> jax.Array:

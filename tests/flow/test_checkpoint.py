@@ -17,7 +17,7 @@ from jaxgibbs import _memory, flow, networks
 from jaxgibbs.flow import _checkpoint, _folder, _groups
 from support import EVERYTHING, KEY, SMALL, TRAIN, contents, small_sweep
 
-FIXTURE = Path(__file__).parent / "checkpoint-1"
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-1"
 
 
 @pytest.fixture

@@ -42,7 +42,8 @@ def test_memory_does_not_grow_with_the_examples():
         # Traced labels are checked into one int32 each.
         return program.memory_analysis().temp_size_in_bytes - 4 * examples
 
-    assert scratch(10**7) < 10**6
+    # An accelerator takes up to 128 chunks at once.
+    assert scratch(10**7) < (10**6 if jax.default_backend() == "cpu" else 5 * 10**7)
 
 
 def test_wrong_traced_values_give_nan():

@@ -41,7 +41,9 @@ def test_the_means_are_those_of_the_matrix_less_constant_rows(absolute, transfor
 def test_the_means_need_no_matrix_of_pairs(absolute):
     shapes = jax.ShapeDtypeStruct((10**5, 8), "float32"), jax.ShapeDtypeStruct((10**5,), "int32")
     means = functools.partial(information.correlations, num_classes=10, absolute=absolute)
-    assert jax.jit(means).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 3e7
+    # The matrix would take 4e10 bytes. An accelerator's tiles have 64 times a CPU's area.
+    most = 3e7 if jax.default_backend() == "cpu" else 3e8
+    assert jax.jit(means).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < most
 
 
 def test_a_matrix_too_large_for_memory_is_refused():

@@ -1,4 +1,4 @@
-"""The main functions lower for accelerators, whether or not one is here to run them."""
+"""What needs no accelerator to check: that the code lowers for one, and its branches are right."""
 
 import functools
 import re
@@ -7,14 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 from jaxgibbs import discrete, flow, gaussian, information, multiscale, posterior
 from jaxgibbs.flow import _programs
 from jaxgibbs.flow._devices import SEED_AXIS
 from jaxgibbs.flow._job import make_job
-from support import ADAM, KEY, NET, SMALL, TRAIN
+from support import ADAM, KEY, NET, SMALL, blobs, reference_bits, reference_layers
 
-X, Y = TRAIN
+# More than one chunk of rows.
+X, Y = blobs(600)
 ESTIMATORS = {
     "gibbs": {},
     "binned": {"width": 0.5},
@@ -85,20 +87,37 @@ FUNCTIONS = {
 @pytest.mark.parametrize(("platform", "backend"), [("cuda", "gpu"), ("tpu", "tpu")])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_it_lowers_at_full_precision_and_needs_nothing_of_the_host(
-    name, platform, backend, monkeypatch
+    name, platform, backend, as_if_on
 ):
     def arrays(x):
         return jax.tree.leaves(FUNCTIONS[name](x))
 
-    # So that the code takes the branches that it would take there.
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    jax.clear_caches()
-    try:
-        exported = jax.export.export(jax.jit(arrays), platforms=[platform])(X)
-    finally:
-        jax.clear_caches()
+    as_if_on(backend)
+    exported = jax.export.export(jax.jit(arrays), platforms=[platform])(X)
     text = exported.mlir_module()
     assert exported.platforms == (platform,)
     assert not re.search(r"custom_call @(lapack|\w*callback)", text)
     products = re.findall(r"stablehlo\.dot_general.*f32", text)
     assert [line for line in products if "HIGHEST" not in line] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("examples", [513, 1024, 5003, 140_001])
+def test_chunks_side_by_side_count_each_example_once(examples, as_if_on):
+    x, y = blobs(examples)
+    variables = NET.init(KEY, x)
+    as_if_on("gpu")
+    found = flow.measure(NET, variables, (x, y))
+    layers = reference_layers(variables, x)
+    expected = np.array([reference_bits(layer, y) for layer in layers])
+    assert_allclose(np.hstack([found.i_x, found.i_y, found.i_xbar]), expected, atol=2e-6)
+    assert_allclose(found.accuracy, np.mean(layers[-1].argmax(axis=1) == y), rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_large_tiles_give_what_small_ones_do(as_if_on):
+    x, y = blobs(4500)
+    as_if_on("cpu")
+    expected = information.kde(x, y)
+    as_if_on("gpu")
+    assert_allclose(information.kde(x, y), expected, atol=1e-5)
