@@ -3,12 +3,11 @@
 Each function imports its own library, and returns the job.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-Job = Callable[[], Any]
+from row import Job
 
 
 def jaxgibbs(layers: list[Any], x: Any, y: Any, new: Any, structure: str, alpha: float) -> Job:

@@ -1,7 +1,10 @@
 """The examples in the README and the docs, the experiments and the benchmark all run."""
 
+import importlib.metadata
+import json
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -52,12 +55,31 @@ def test_information_flow_experiment(data):
     assert "train,hidden_1," in Path(f"flow-{data}.csv").read_text()
 
 
-def test_benchmark_without_pytorch():
-    quick = ["--examples", "256", "--seeds", "2", "--repeats", "1"]
-    ways = ["--only", "training: jaxgibbs", "scan", "products", "measuring: plain"]
-    script = ROOT / "benchmarks" / "sweep.py"
-    table = subprocess.check_output([sys.executable, script, *quick, *ways], text=True)
-    assert len(re.findall(r"^\| (training|measuring): ", table, re.M)) == 4
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "sweep training measuring checkpoint",
+        "gibbs kde-compact kde-remote noisy_channel binned matrix_renyi",
+        "gaussian discrete-uneven laplace-dense laplace-kernel",
+    ],
+)
+def test_benchmarks_run_and_their_peers_get_our_answers(rows):
+    command = [sys.executable, ROOT / "benchmarks" / "run.py", "--tiny", "--only", *rows.split()]
+    printed = subprocess.check_output(command, text=True)
+    found = json.loads(Path("benchmarks.json").read_text())
+    assert found["machine"]["versions"]["jax"] == importlib.metadata.version("jax")
+    assert list(found["rows"]) == rows.split()
+    for name, row in found["rows"].items():
+        assert f"| `{name}` | {row['work']} |" in printed
+        assert min(row["seconds"], row["peak_bytes"], row["traffic"]) > 0
+        peers = [other for other in row["others"].values() if other["peer"]]
+        assert all((peer["difference"] or 0) < 1e-4 for peer in peers)
+
+
+def test_the_performance_page_shows_the_committed_results():
+    page = runpy.run_path(ROOT / "benchmarks" / "report.py")["page"]()
+    assert page == (ROOT / "docs" / "performance.md").read_text()
+    assert "| `sweep` |" in page
 
 
 def test_teacher_student_experiment():
@@ -93,21 +115,6 @@ def test_regularizer_experiment():
     assert len(Path("regularizer.csv").read_text().splitlines()) == 3
 
 
-def test_estimators_benchmark():
-    script, quick = ROOT / "benchmarks" / "estimators.py", ["--examples", "60", "--repeats", "1"]
-    table = subprocess.check_output([sys.executable, script, *quick], text=True)
-    differences = re.findall(r"beside .* (\S+) \|$", table, re.M)
-    assert len(differences) == 3
-    assert max(map(float, differences)) < 1e-4
-
-
-def test_multiscale_benchmark():
-    quick = ["--sizes", "64", "--depths", "2", "--states", "10000", "--repeats", "1"]
-    script = ROOT / "benchmarks" / "multiscale.py"
-    table = subprocess.check_output([sys.executable, script, *quick], text=True)
-    assert len(re.findall(r"^\| (64|decimation|uneven cells) \|", table, re.M)) == 3
-
-
 def test_certificate_experiment():
     quick = ["--epochs", "1", "--draws", "10", "--output", "."]
     subprocess.run([sys.executable, ROOT / "experiments" / "certificate.py", *quick], check=True)
@@ -121,11 +128,3 @@ def test_alpha_experiment():
     assert Path("alpha.png").is_file()
     nll = np.loadtxt("alpha.csv", delimiter=",", quotechar='"', skiprows=1, usecols=2)
     assert np.isfinite(nll).tolist() == [True] * 8
-
-
-def test_posterior_benchmark_without_its_peers():
-    quick = ["--widths", "4", "3", "2", "--examples", "20", "--new", "5", "--repeats", "1"]
-    script, ways = ROOT / "benchmarks" / "posterior.py", ["jaxgibbs dense", "jaxgibbs kernel"]
-    table = subprocess.check_output([sys.executable, script, *quick, "--only", *ways], text=True)
-    dense, kernel = map(float, re.findall(r"^\| jaxgibbs .* (\S+) \|$", table, re.M))
-    assert abs(dense - kernel) < 1e-4

@@ -6,6 +6,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from jaxgibbs.flow._optimizer_probe import OptimizerProbe
 from jaxgibbs.flow._wave import Snapshot, Wave
 
 _LEAST_SECONDS_BETWEEN = 10
-# A sweep works at least this many times as long as its last save took, so saving takes under 2%.
+# A sweep works at least this many times as long as its last save took, so saving takes 2% at most.
 _WORK_PER_SAVE = 50
 # Schedules are compared this far even before a sweep gets there, which takes under a second.
 _LOOK_AHEAD_STEPS = 2**17
@@ -60,11 +61,14 @@ class Checkpoint:
         )
         self.saved: dict[range, Position] = {}
         self._next_save = 0.0
+        # Files are written while the sweep goes on.
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         """Holds the folder, once all that is in it has proved to be this sweep's."""
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack, self._writer:
 
             def open_and_check() -> dict[range, Position]:
                 stack.enter_context(_folder.locked(self.folder))
@@ -73,14 +77,16 @@ class Checkpoint:
 
             self.saved = self._devices.on_leader(open_and_check)
             yield
+            self._finish_writing()
 
     def restore(self, seeds: range) -> Snapshot | None:
         if seeds not in self.saved:
             return None
         entry = _entry(seeds, self.saved[seeds])
+        self._finish_writing()
+        self._next_save = time.monotonic() + _LEAST_SECONDS_BETWEEN
         arrays = self._devices.on_leader(functools.partial(_folder.read, self.folder, entry))
         learned = _part(arrays, "learned")
-        self._next_save = time.monotonic() + _LEAST_SECONDS_BETWEEN
         return Snapshot(
             seeds,
             entry.step,
@@ -90,29 +96,43 @@ class Checkpoint:
         )
 
     def save_if_due(self, wave: Wave) -> None:
-        if self._devices.of_each(time.monotonic() >= self._next_save)[0, 0]:
+        idle = self._writing is None or self._writing.done()
+        if self._devices.of_each(idle and time.monotonic() >= self._next_save)[0, 0]:
             self.save(wave)
 
     def save(self, wave: Wave) -> None:
+        """Raises the error of the save before, which made this one due at once."""
         position = Position(wave.step, wave.steps[: wave.rows])
         entry = _entry(wave.seeds, position)
         if wave.seeds in self.saved and _entry(wave.seeds, self.saved[wave.seeds]) == entry:
             return
-        horizon = max(wave.step, min(int(self._steps[-1]), _LOOK_AHEAD_STEPS))
-        late = self._optimizer.late(horizon)
+        self._finish_writing()
         began, snapshot = time.monotonic(), wave.snapshot()
+        if self._devices.leads:
+            self._writing = self._writer.submit(self._write, entry, snapshot, began)
+        self.saved[wave.seeds] = position
+
+    def _finish_writing(self) -> None:
+        self._devices.on_leader(lambda: self._writing and self._writing.result())
+
+    def _write(self, entry: _folder.Entry, snapshot: Snapshot, began: float) -> None:
+        copying, self._next_save = time.monotonic() - began, 0
+        horizon = max(entry.step, min(int(self._steps[-1]), _LOOK_AHEAD_STEPS))
         arrays = {
             "facts": np.frombuffer(json.dumps(self._facts).encode(), np.uint8),
             "optimizer_early": self._optimizer.early,
-            "optimizer_late": late,
+            "optimizer_late": self._optimizer.late(horizon),
             "measured_steps": snapshot.measured_steps,
             **{f"response-{name}": array for name, array in self._responses.items()},
             **{f"learned-{index}": array for index, array in enumerate(snapshot.learned)},
             **{f"measured-{name}": array for name, array in snapshot.columns.items()},
         }
-        self._devices.on_leader(functools.partial(_folder.write, self.folder, entry, arrays))
-        self.saved[wave.seeds], now = position, time.monotonic()
-        self._next_save = now + max(_LEAST_SECONDS_BETWEEN, _WORK_PER_SAVE * (now - began))
+        began = time.monotonic()
+        _folder.write(self.folder, entry, arrays)
+        now = time.monotonic()
+        self._next_save = now + max(
+            _LEAST_SECONDS_BETWEEN, _WORK_PER_SAVE * (copying + now - began)
+        )
 
     def _checked_position(self, entry: _folder.Entry) -> Position:
         arrays = _folder.read(self.folder, entry)

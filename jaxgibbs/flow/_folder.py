@@ -148,7 +148,7 @@ def _checkpointer() -> Any:
     # One process does all the writing, so orbax must not wait for the others.
     process = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 

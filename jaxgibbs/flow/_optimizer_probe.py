@@ -37,28 +37,23 @@ class OptimizerProbe:
         leaves, structure = jax.tree.flatten(params)
         true = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
         tiny = tuple(leaf.update(shape=tuple(min(n, 2) for n in leaf.shape)) for leaf in true)
-        respond = functools.partial(_respond, optimizer=optimizer, structure=structure)
-        late = functools.partial(respond, steps=_STEPS_PER_SUM, sums=_SUMS_PER_CALL)
-        self._start = functools.partial(_start, optimizer=optimizer, structure=structure)
-        self._late, self._shapes, self._device = late, tiny, _host()
-        with jax.default_device(self._device):
-            _, early = respond(self._start(shapes=true), shapes=true, steps=1, sums=_EARLY_STEPS)
-        self.early = np.asarray(early)
+        prepare = functools.partial(_prepare, optimizer, structure)
+        with jax.default_device(_host()):
+            respond, states = prepare(true, steps=1, sums=_EARLY_STEPS)
+            self.early = np.asarray(respond(states)[1])
+        prepare = functools.partial(prepare, steps=_STEPS_PER_SUM, sums=_SUMS_PER_CALL)
         try:
-            jax.eval_shape(lambda: late(self._start(shapes=tiny), shapes=tiny))
+            with jax.default_device(_host()):
+                self._respond, self._states = prepare(tiny)
         except (TypeError, ValueError):  # it holds arrays shaped like the weights, such as masks
-            self._shapes, self._device = true, jax.config.jax_default_device  # type: ignore[attr-defined]
-        self._states: Any = None
+            self._respond, self._states = prepare(true)
         self._sums: list[jax.Array] = []
 
     def late(self, step: int) -> np.ndarray:
-        """The responses from the first step to `step`, or somewhat further."""
-        with jax.default_device(self._device):
-            if not self._sums:
-                self._states = self._start(shapes=self._shapes)
-            while len(self._sums) * _SUMS_PER_CALL * _STEPS_PER_SUM < max(step, 1):
-                self._states, sums = self._late(self._states, shapes=self._shapes)
-                self._sums.append(sums)
+        """The responses from the first step to `step`, or somewhat further. Any thread may ask."""
+        while len(self._sums) * _SUMS_PER_CALL * _STEPS_PER_SUM < max(step, 1):
+            self._states, sums = self._respond(self._states)
+            self._sums.append(sums)
         return np.concatenate(self._sums)
 
     def first_difference(self, early: np.ndarray, late: np.ndarray) -> int | None:
@@ -76,6 +71,14 @@ def _host() -> Any:
     """The CPU, where tiny steps are quickest, unless JAX was told to leave it out."""
     platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
     return jax.local_devices(backend="cpu" if not platforms or "cpu" in platforms else None)[0]
+
+
+def _prepare(
+    optimizer: Any, structure: Any, shapes: tuple[Any, ...], **lengths: int
+) -> tuple[jax.stages.Compiled, Any]:
+    static = {"optimizer": optimizer, "structure": structure, "shapes": shapes}
+    states = _start(**static)
+    return _respond.lower(states, **static, **lengths).compile(), states
 
 
 def _weights(structure: Any, shapes: tuple[Any, ...]) -> Any:

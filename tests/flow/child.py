@@ -23,7 +23,7 @@ from support import TEST, small_sweep  # noqa: E402
 
 
 def saving_all_the_time():
-    _checkpoint._LEAST_SECONDS_BETWEEN = _checkpoint._WORK_PER_SAVE = 0
+    _checkpoint.Checkpoint.save_if_due = _checkpoint.Checkpoint.save
     flow.save(small_sweep(epochs=40, checkpoint=folder / "saved"), folder / "resumed.nc")
     flow.save(small_sweep(epochs=40), folder / "unbroken.nc")
 

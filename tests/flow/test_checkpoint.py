@@ -132,6 +132,27 @@ def test_ctrl_c_keeps_what_was_measured_without_a_checkpoint_too(result, monkeyp
     assert stopped.value.result is None
 
 
+def test_a_long_sweep_saves_as_it_goes_and_a_short_one_twice(tmp_path, monkeypatch):
+    write, steps = _folder.write, []
+    monkeypatch.setattr(_folder, "write", lambda *a: steps.append(a[1].step) or write(*a))
+    monkeypatch.setattr(_checkpoint, "_LEAST_SECONDS_BETWEEN", 1e6)
+    small_sweep(checkpoint=tmp_path / "short")
+    assert steps == [0, 12]
+
+    def write_then_press(folder, entry, arrays):
+        write(folder, entry, arrays)
+        steps.append(entry.step)
+        if len(steps) == 5:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(_folder, "write", write_then_press)
+    monkeypatch.setattr(_checkpoint, "_LEAST_SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(_checkpoint, "_WORK_PER_SAVE", 0)
+    with pytest.raises(flow.Interrupted):
+        small_sweep(checkpoint=tmp_path / "long", epochs=10**8, measure_at=[0, 4 * 10**8])
+    assert 0 == steps[2] < steps[3] < steps[4]
+
+
 def test_progress_counts_only_the_work_that_is_left(saved, capsys, monkeypatch):
     for forcing in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
         monkeypatch.delenv(forcing, raising=False)
@@ -174,6 +195,8 @@ def test_a_renamed_entry_is_not_believed(saved):
         small_sweep(checkpoint=saved, epochs=5)
 
 
+# After a failed write, orbax leaves callbacks to an event loop that it has closed.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_disk_that_takes_no_more_is_named_and_destroys_nothing(saved):
     resource = pytest.importorskip("resource")
     before, limits = contents(saved), resource.getrlimit(resource.RLIMIT_FSIZE)
