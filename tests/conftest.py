@@ -7,6 +7,8 @@ import jax
 import matplotlib
 import pytest
 
+# A script that the tests start, and so no module to search for examples.
+collect_ignore = ["flow/child.py"]
 matplotlib.use("agg")
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
