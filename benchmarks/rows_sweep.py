@@ -84,7 +84,7 @@ def training(options: Options) -> Row:
 def measuring(options: Options) -> Row:
     work = workload.make(options, epochs=0, measured=True)
     others = {
-        "plain JAX": Way(functools.partial(with_jax.measure, work)),
+        "plain JAX, on whole layers": Way(functools.partial(with_jax.measure, work)),
         "PyTorch batched weights": by_part("batched", work, work),
     }
     return row("measuring once", work, others)

@@ -55,6 +55,7 @@ class Checkpoint:
         steps: np.ndarray,
     ) -> None:
         self.folder, self._facts, self._steps, self._devices = folder, facts, steps, groups.devices
+        self._fingerprints = _identity.fingerprints(job, key)
         self._responses = _identity.responses(job, key, groups)
         self._optimizer = OptimizerProbe(
             job.optimizer, jax.eval_shape(job.start, key).variables["params"]
@@ -77,13 +78,12 @@ class Checkpoint:
 
             self.saved = self._devices.on_leader(open_and_check)
             yield
-            self._finish_writing()
 
     def restore(self, seeds: range) -> Snapshot | None:
         if seeds not in self.saved:
             return None
         entry = _entry(seeds, self.saved[seeds])
-        self._finish_writing()
+        self.finish_writing()
         self._next_save = time.monotonic() + _LEAST_SECONDS_BETWEEN
         arrays = self._devices.on_leader(functools.partial(_folder.read, self.folder, entry))
         learned = _part(arrays, "learned")
@@ -106,22 +106,23 @@ class Checkpoint:
         entry = _entry(wave.seeds, position)
         if wave.seeds in self.saved and _entry(wave.seeds, self.saved[wave.seeds]) == entry:
             return
-        self._finish_writing()
+        self.finish_writing()
         began, snapshot = time.monotonic(), wave.snapshot()
         if self._devices.leads:
             self._writing = self._writer.submit(self._write, entry, snapshot, began)
         self.saved[wave.seeds] = position
 
-    def _finish_writing(self) -> None:
+    def finish_writing(self) -> None:
         self._devices.on_leader(lambda: self._writing and self._writing.result())
 
     def _write(self, entry: _folder.Entry, snapshot: Snapshot, began: float) -> None:
         copying, self._next_save = time.monotonic() - began, 0
-        horizon = max(entry.step, min(int(self._steps[-1]), _LOOK_AHEAD_STEPS))
+        ahead = min(int(self._steps[-1]), _LOOK_AHEAD_STEPS) if self._optimizer.is_cheap else 0
         arrays = {
-            "facts": np.frombuffer(json.dumps(self._facts).encode(), np.uint8),
+            "facts": _as_array(self._facts),
+            "fingerprints": _as_array(self._fingerprints),
             "optimizer_early": self._optimizer.early,
-            "optimizer_late": self._optimizer.late(horizon),
+            "optimizer_late": self._optimizer.late(max(entry.step, ahead)),
             "measured_steps": snapshot.measured_steps,
             **{f"response-{name}": array for name, array in self._responses.items()},
             **{f"learned-{index}": array for index, array in enumerate(snapshot.learned)},
@@ -144,6 +145,8 @@ class Checkpoint:
             )
             if step is not None:
                 found.append(f"the optimizer or its learning rate, from about step {step} on")
+        fingerprints = json.loads(arrays["fingerprints"].tobytes())
+        found = found or _identity.differing_fingerprints(fingerprints, self._fingerprints)
         if found:
             raise ValueError(
                 f"The checkpoint {self.folder} belongs to another sweep. What differs:\n"
@@ -172,6 +175,10 @@ def require_room_for_copy(groups: Groups, seeds: int) -> None:
 
 def _entry(seeds: range, position: Position) -> _folder.Entry:
     return _folder.Entry(seeds[0], seeds[-1], position.step, len(position.measured_steps))
+
+
+def _as_array(words: dict[str, str]) -> np.ndarray:
+    return np.frombuffer(json.dumps(words).encode(), np.uint8)
 
 
 def _part(arrays: dict[str, np.ndarray], kind: str) -> dict[str, np.ndarray]:

@@ -53,6 +53,8 @@ def drive(
             if groups.devices.of_each(stop.is_set()).any():
                 break
             del wave  # its states make room for the next one's
+        if checkpoint is not None:
+            checkpoint.finish_writing()
     stopped = bool(groups.devices.of_each(stop.is_set()).any())
     return _joined(tables), stopped
 

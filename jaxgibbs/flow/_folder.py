@@ -1,6 +1,7 @@
 """A checkpoint's folder: named arrays, saved through orbax, whole or not at all."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -16,10 +17,12 @@ import numpy as np
 
 FORMAT_VERSION = 1
 _ENTRY = re.compile(r"seeds-(\d+)-(\d+)-step-(\d+)-measured-(\d+)")
-_DRAFT = re.compile(rf"{_ENTRY.pattern}\.(draft.*|old)")
+_DRAFT = re.compile(rf"{_ENTRY.pattern}\.jaxgibbs-(draft.*|old)")
 _MANIFEST = "jaxgibbs.json"
 # The one before the newest is the way back from damage.
 _KEPT_PER_WAVE = 2
+# What orbax writes beside each array, at most.
+_BYTES_OF_RECORDS = 16_384
 
 
 class Entry(NamedTuple):
@@ -53,7 +56,6 @@ def locked(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise OSError(f"Cannot use {folder} as a checkpoint folder: {error.strerror}.") from None
     try:
-        _remove_drafts(folder)
         yield
     finally:
         lock.release()
@@ -65,8 +67,13 @@ def newest(folder: Path) -> list[Entry]:
 
 
 def write(folder: Path, entry: Entry, arrays: dict[str, np.ndarray]) -> None:
-    draft = folder / f"{entry.name}.draft"
+    draft = folder / f"{entry.name}.jaxgibbs-draft"
+    needed = sum(array.nbytes + _BYTES_OF_RECORDS for array in arrays.values())
+    _remove_drafts(folder)
     try:
+        # Orbax would find out too, but it buries the cause under a traceback for each array.
+        if shutil.disk_usage(folder).free < needed:
+            raise OSError(os.strerror(errno.ENOSPC))
         with _checkpointer() as checkpointer:
             checkpointer.save(draft, {name: array for name, array in arrays.items() if array.size})
         files = [path.relative_to(draft) for path in draft.rglob("*") if path.is_file()]
@@ -83,16 +90,15 @@ def write(folder: Path, entry: Entry, arrays: dict[str, np.ndarray]) -> None:
         draft.rename(folder / entry.name)
     except (OSError, ValueError) as error:
         _remove_drafts(folder)
-        needed = sum(array.nbytes for array in arrays.values()) / 1e6
         raise OSError(
-            f"Cannot save {needed:,.1f} MB in the checkpoint {folder}, whose disk has "
+            f"Cannot save {needed / 1e6:,.1f} MB in the checkpoint {folder}, whose disk has "
             f"{shutil.disk_usage(folder).free / 1e6:,.1f} MB free: {_reason(error)}. What was "
             "saved before is intact. Make room or move the folder, and run the sweep again."
         ) from error
     of_wave = [each for each in _entries(folder) if each.seeds == entry.seeds]
     for old in of_wave[:-_KEPT_PER_WAVE]:
         # Renaming first means that a kill leaves no half of an entry under a valid name.
-        (folder / old.name).rename(folder / f"{old.name}.old")
+        (folder / old.name).rename(folder / f"{old.name}.jaxgibbs-old")
     _remove_drafts(folder)
 
 
@@ -157,10 +163,7 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _reason(error: BaseException) -> str:
-    """The first cause, without the pages of detail that tensorstore appends in brackets."""
-    while error.__cause__ is not None:
-        error = error.__cause__
-    text = str(error)
-    system = re.search(r"\[OS error \d+: ([^\]]+)\]", text)
-    return system[1] if system else text.split(" [")[0].partition("\n")[0].rstrip(".")
+def _reason(error: Exception) -> str:
+    """The system's own words, where they are buried in the pages that tensorstore reports."""
+    code = re.search(r"os_error_code='(\d+)'", str(error))
+    return os.strerror(int(code[1])) if code else str(error)

@@ -4,7 +4,9 @@ Fixed gradients go through it in two ways: for a few steps at the weights' true 
 the steps of a sweep at tiny shapes, which is cheap and shows every late change in a schedule.
 """
 
+import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxgibbs.flow import _traces
 from jaxgibbs.flow._job import optimizer_update
 from jaxgibbs.flow._patterns import along_pattern, pattern
 
@@ -41,17 +44,15 @@ class OptimizerProbe:
         with jax.default_device(_host()):
             respond, states = prepare(true, steps=1, sums=_EARLY_STEPS)
             self.early = np.asarray(respond(states)[1])
-        prepare = functools.partial(prepare, steps=_STEPS_PER_SUM, sums=_SUMS_PER_CALL)
-        try:
-            with jax.default_device(_host()):
-                self._respond, self._states = prepare(tiny)
-        except (TypeError, ValueError):  # it holds arrays shaped like the weights, such as masks
-            self._respond, self._states = prepare(true)
+        self.is_cheap = _same_work(optimizer, structure, true, tiny)
+        with jax.default_device(_host()) if self.is_cheap else contextlib.nullcontext():
+            shapes, sums = (tiny, _SUMS_PER_CALL) if self.is_cheap else (true, 1)
+            self._respond, self._states = prepare(shapes, steps=_STEPS_PER_SUM, sums=sums)
         self._sums: list[jax.Array] = []
 
     def late(self, step: int) -> np.ndarray:
         """The responses from the first step to `step`, or somewhat further. Any thread may ask."""
-        while len(self._sums) * _SUMS_PER_CALL * _STEPS_PER_SUM < max(step, 1):
+        while not self._sums or len(self._sums) * len(self._sums[0]) * _STEPS_PER_SUM < step:
             self._states, sums = self._respond(self._states)
             self._sums.append(sums)
         return np.concatenate(self._sums)
@@ -73,12 +74,33 @@ def _host() -> Any:
     return jax.local_devices(backend="cpu" if not platforms or "cpu" in platforms else None)[0]
 
 
+def _same_work(optimizer: Any, structure: Any, true: Any, tiny: Any) -> bool:
+    """Whether it treats tiny weights as it does the true ones. Some go by size, or hold masks."""
+
+    def operations(shapes: Any) -> Any:
+        static = {"optimizer": optimizer, "structure": structure, "shapes": shapes}
+        respond = functools.partial(_respond, **static, steps=1, sums=_EARLY_STEPS)
+        return _traces.operations(respond, _start.eval_shape(**static))
+
+    try:
+        return operations(tiny) == operations(true)
+    except (TypeError, ValueError):
+        return False
+
+
 def _prepare(
     optimizer: Any, structure: Any, shapes: tuple[Any, ...], **lengths: int
-) -> tuple[jax.stages.Compiled, Any]:
+) -> tuple[Callable[[Any], Any], Any]:
     static = {"optimizer": optimizer, "structure": structure, "shapes": shapes}
     states = _start(**static)
-    return _respond.lower(states, **static, **lengths).compile(), states
+    compiled = _respond.lower(states, **static, **lengths).compile()
+
+    def respond(states: Any) -> Any:
+        # Some optimisers answer a gradient of zero with NaN, which is as telling as any number.
+        with jax.debug_nans(False), jax.debug_infs(False):
+            return compiled(states)
+
+    return respond, states
 
 
 def _weights(structure: Any, shapes: tuple[Any, ...]) -> Any:

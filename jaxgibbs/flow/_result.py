@@ -122,12 +122,16 @@ def attributes(
         notes: the user's own.
     """
     everything = {**settings, **json.loads(measured), "notes": notes or {}}
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {
         "format_version": np.int32(FORMAT_VERSION),
         "settings": json.dumps(everything, default=_as_json),
-        "versions": json.dumps({"python": platform.python_version(), **versions}),
+        "versions": json.dumps(versions()),
     }
+
+
+def versions() -> dict[str, str]:
+    installed = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version(), **installed}
 
 
 def _as_json(value: Any) -> Any:

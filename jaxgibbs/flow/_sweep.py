@@ -121,45 +121,49 @@ def sweep(
     if group_size is not None:
         group_size = _checks.whole_number(group_size, "group_size")
     folder = None if checkpoint is None else _checkpoint.checked_folder(checkpoint)
-    job = make_job(
-        key,
-        net,
-        train,
-        optimizer=optimizer,
-        batch_size=batch_size,
-        loss=loss,
-        penalty=penalty,
-        splits=splits,
-        layers=layers,
-        estimators=estimators,
-        baseline=baseline,
-        diagnostics=diagnostics,
-        probes=probes,
-    )
-    steps = steps_to_measure(measure_at, epochs, job.steps_per_epoch)
-    placement = choose_devices(devices, job.train.x, seeds)
-    facts = _identity.facts(job, key, seeds) if folder or placement.processes > 1 else {}
-    _require_same_call(placement, facts | {"measure_at": str(steps.tolist())}, folder, group_size)
-    groups = compile_groups(job, key, seeds, group_size, placement)
-    _require_room_for_result(groups, seeds, len(steps))
-    # Built before training, so that notes which cannot be saved cost nothing.
-    settings = {
-        "key": jax.random.key_data(key).tolist(),
-        "key_kind": str(jax.random.key_impl(key)),
-        "seeds": seeds,
-        "epochs": int(epochs),
-        "group_size": groups.size,
-        "device": placement.local[0].device_kind,
-        "devices": placement.mesh.size,
-        "processes": placement.processes,
-    }
-    attributes = functools.partial(_result.attributes, job.plan.settings(), notes=notes)
-    settings |= job.settings(key)
-    attrs = attributes(settings)
+    # A sweep lays out its own mesh, whatever the rest of the program uses.
+    with jax.set_mesh(None):
+        job = make_job(
+            key,
+            net,
+            train,
+            optimizer=optimizer,
+            batch_size=batch_size,
+            loss=loss,
+            penalty=penalty,
+            splits=splits,
+            layers=layers,
+            estimators=estimators,
+            baseline=baseline,
+            diagnostics=diagnostics,
+            probes=probes,
+        )
+        steps = steps_to_measure(measure_at, epochs, job.steps_per_epoch)
+        placement = choose_devices(devices, job.train.x, seeds)
+        facts = _identity.facts(job, key, seeds) if folder or placement.processes > 1 else {}
+        _require_same_call(
+            placement, facts | {"measure_at": str(steps.tolist())}, folder, group_size
+        )
+        groups = compile_groups(job, key, seeds, group_size, placement)
+        _require_room_for_result(groups, seeds, len(steps))
+        # Built before training, so that notes which cannot be saved cost nothing.
+        settings = {
+            "key": jax.random.key_data(key).tolist(),
+            "key_kind": str(jax.random.key_impl(key)),
+            "seeds": seeds,
+            "epochs": int(epochs),
+            "group_size": groups.size,
+            "device": placement.local[0].device_kind,
+            "devices": placement.mesh.size,
+            "processes": placement.processes,
+        }
+        attributes = functools.partial(_result.attributes, job.plan.settings(), notes=notes)
+        settings |= job.settings(key)
+        attrs = attributes(settings)
 
-    saver = _checkpoint.Checkpoint(folder, facts, job, key, groups, steps) if folder else None
-    with saver.opened() if saver else contextlib.nullcontext():
-        table, stopped = drive(groups, seeds, steps, saver, progress=progress)
+        saver = _checkpoint.Checkpoint(folder, facts, job, key, groups, steps) if folder else None
+        with saver.opened() if saver else contextlib.nullcontext():
+            table, stopped = drive(groups, seeds, steps, saver, progress=progress)
 
     if not table.loss.size:
         raise Interrupted(f"The sweep was stopped before it measured a step. {_way_on(folder)}")

@@ -153,6 +153,20 @@ def test_a_long_sweep_saves_as_it_goes_and_a_short_one_twice(tmp_path, monkeypat
     assert 0 == steps[2] < steps[3] < steps[4]
 
 
+def test_ctrl_c_during_the_last_save_loses_nothing(result, tmp_path, monkeypatch):
+    finish = _checkpoint.Checkpoint.finish_writing
+
+    def press_and_finish(self):
+        if any(position.step == 12 for position in self.saved.values()):
+            signal.raise_signal(signal.SIGINT)
+        finish(self)
+
+    monkeypatch.setattr(_checkpoint.Checkpoint, "finish_writing", press_and_finish)
+    with pytest.raises(flow.Interrupted) as stopped:
+        small_sweep(checkpoint=tmp_path)
+    xr.testing.assert_identical(stopped.value.result, result)
+
+
 def test_progress_counts_only_the_work_that_is_left(saved, capsys, monkeypatch):
     for forcing in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
         monkeypatch.delenv(forcing, raising=False)
@@ -195,6 +209,14 @@ def test_a_renamed_entry_is_not_believed(saved):
         small_sweep(checkpoint=saved, epochs=5)
 
 
+def test_a_full_disk_stops_a_sweep_at_once(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=10**5)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with pytest.raises(OSError, match=r"has 0\.1 MB free: No space left"):
+        small_sweep(checkpoint=tmp_path, epochs=10**8, measure_at=[4 * 10**8])
+    assert not contents(tmp_path)
+
+
 # After a failed write, orbax leaves callbacks to an event loop that it has closed.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_disk_that_takes_no_more_is_named_and_destroys_nothing(saved):
@@ -202,7 +224,7 @@ def test_a_disk_that_takes_no_more_is_named_and_destroys_nothing(saved):
     before, limits = contents(saved), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
-        with pytest.raises(OSError, match=r"Cannot save .* MB free: .*too large.* is intact"):
+        with pytest.raises(OSError, match=r"Cannot save .* MB free: File too large. What.* intact"):
             small_sweep(checkpoint=saved, epochs=5)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -227,8 +249,11 @@ def test_a_second_sweep_on_the_folder_is_refused_and_the_first_goes_on(
 
 
 def test_only_a_sweeps_own_drafts_are_cleared_away(saved):
-    draft = saved / "seeds-0-4-step-16-measured-5.draft.orbax-checkpoint-tmp"
-    mine = [saved / name for name in ("7.orbax-checkpoint-tmp", "notes.old", "seeds-0-4")]
+    draft = saved / "seeds-0-4-step-16-measured-5.jaxgibbs-draft.orbax-checkpoint-tmp"
+    mine = [
+        saved / name
+        for name in ("7.orbax-checkpoint-tmp", "seeds-0-4-step-0-measured-1.old", "seeds-0-4")
+    ]
     for folder in (draft, *mine):
         folder.mkdir()
     small_sweep(checkpoint=saved, epochs=4)

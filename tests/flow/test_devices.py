@@ -55,6 +55,11 @@ def test_a_default_device_confines_the_sweep_and_data_may_lie_anywhere(result):
         xr.testing.assert_allclose(found, result, atol=1e-4)
 
 
+def test_the_programs_own_mesh_is_no_obstacle(result):
+    with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("data",))):
+        xr.testing.assert_identical(small_sweep(), result)
+
+
 class Recurrent(nn.Module):
     """A loop of its own, which starts from the same carry on every device."""
 

@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 from jaxgibbs import flow, information, networks
+from jaxgibbs.flow import _traces
 from jaxgibbs.flow._optimizer_probe import OptimizerProbe
 from support import KEY, NET, SMALL, TEST, TRAIN, Noisy, contents, small_sweep
 
@@ -71,7 +72,10 @@ def one_pixel_changed(x):
                 )
             },
         ),
-        slow("the loss", {"loss": lambda logits, y: optax.losses.multiclass_hinge_loss(logits, y)}),
+        slow(
+            "loss: the cross-entropy then, given now",
+            {"loss": lambda logits, y: optax.losses.multiclass_hinge_loss(logits, y)},
+        ),
         slow("layers", {"layers": ["logits"]}),
         slow("splits", {"splits": {"train": TRAIN}}),
         slow("baseline", {"baseline": True}),
@@ -92,12 +96,61 @@ def test_equal_settings_in_new_objects_are_the_same_sweep(saved, result):
     found = sweep(
         saved,
         key=jax.random.PRNGKey(0),
-        net=networks.mlp((7, 5, 3), activation=lambda x: 2 * jax.nn.sigmoid(2 * x) - 1),
+        net=networks.mlp((7, 5, 3), activation=lambda x: jax.nn.tanh(x)),
         train=(X.astype(np.float64).tolist(), np.eye(3)[Y]),
-        optimizer=optax.chain(optax.scale_by_adam(), optax.scale(2.0), optax.scale(-0.01)),
+        optimizer=optax.chain(optax.scale_by_adam(), optax.scale(-0.02)),
         notes={"new": "note"},
     )
     xr.testing.assert_equal(found, result)
+
+
+@pytest.mark.slow
+def test_with_other_libraries_only_behaviour_counts(saved, result, monkeypatch):
+    rewritten = {"net": networks.mlp((7, 5, 3), activation=lambda x: 2 * jax.nn.sigmoid(2 * x) - 1)}
+    assert_refused(saved, "the network, the loss or the penalty: a constant or an", **rewritten)
+    monkeypatch.setattr(_traces, "environment", lambda: "a later JAX")
+    xr.testing.assert_equal(sweep(saved, **rewritten), result)
+
+
+def plateau(rtol):
+    return optax.chain(optax.adam(0.02), optax.contrib.reduce_on_plateau(patience=20, rtol=rtol))
+
+
+def clipped_layer(limit):
+    return {"mine": lambda variables, layers, labels: layers["logits"].clip(max=limit).mean()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("cause", "option", "one", "other"),
+    [
+        ("the optimizer or its learning rate", "optimizer", plateau(1e-4), plateau(0.1)),
+        ("the optimizer or its learning rate", "optimizer", optax.sgd(0.1), optax.sgd(0.1000001)),
+        ("an estimator, a diagnostic or a probe", "probes", clipped_layer(1e3), clipped_layer(2e3)),
+    ],
+)
+def test_a_change_that_no_probe_reaches_shows_in_the_trace(cause, option, one, other, tmp_path):
+    sweep(tmp_path, splits=None, **{option: one})
+    assert_refused(tmp_path, f"{cause}: a constant or an operation", splits=None, **{option: other})
+
+
+@pytest.mark.slow
+def test_a_probe_that_is_all_rounding_does_not_forbid_other_groups(tmp_path):
+    def nothing(variables, layers, labels):
+        return (layers["hidden_1"] - layers["hidden_1"].mean(axis=0, keepdims=True)).mean()
+
+    same = {"probes": {"nothing": nothing}, "splits": None}
+    xr.testing.assert_equal(sweep(tmp_path, **same), sweep(tmp_path, **same, group_size=1))
+
+
+def smoothed(share):
+    return lambda logits, y: optax.softmax_cross_entropy(
+        logits, optax.smooth_labels(jax.nn.one_hot(y, 3), share)
+    )
+
+
+def last_class_weighted(weight):
+    return lambda logits, y: jnp.where(y == 2, weight, 1) * smoothed(0)(logits, y)
 
 
 def weight_penalty(weight):
@@ -114,6 +167,8 @@ def bins(width):
     [
         ("the network's outputs in training", "net", lambda v: networks.from_linen(Noisy(rate=v))),
         ("the network's running", "net", lambda v: networks.from_linen(Noisy(momentum=1 - v))),
+        ("the loss", "loss", smoothed),
+        ("the loss", "loss", last_class_weighted),
         ("the penalty", "penalty", lambda v: weight_penalty(1e-7 * v)),
         ("the estimators' values", "estimators", bins),
         (
@@ -125,7 +180,7 @@ def bins(width):
     ],
 )
 def test_a_number_hidden_in_a_function_is_noticed(cause, option, make, tmp_path):
-    same = {option: make(0.1), "splits": None, "epochs": 1}
+    same = {option: make(0.1), "splits": None, "epochs": 1, "batch_size": 2}
     xr.testing.assert_identical(sweep(tmp_path, **same), sweep(tmp_path, **same))
     assert_refused(tmp_path, cause, **same | {option: make(0.12)})
 
@@ -137,6 +192,13 @@ def drop_at(step):
 def masked(mask):
     return optax.chain(
         optax.sgd(0.1), optax.stateless(lambda u, _: u | {"kernel": u["kernel"] * mask})
+    )
+
+
+def by_size(step):
+    return optax.partition(
+        {True: drop_at(step), False: optax.adam(1e-3)},
+        lambda params: jax.tree.map(lambda leaf: leaf.size > 9, params),
     )
 
 
@@ -167,6 +229,7 @@ def test_a_schedule_that_differs_in_one_late_step_is_noticed_there():
             99,
         ),
         (clipped, 1.0, 5.0),
+        (by_size, 300, 301),
         (lambda steps: optax.sgd(optax.cosine_decay_schedule(0.1, steps)), 20_000, 20_100),
         (lambda step: optax.MultiSteps(drop_at(step), 50).gradient_transformation(), 400, 401),
         (lambda rate: optax.inject_hyperparams(optax.adam)(rate), 1e-3, 1.001e-3),

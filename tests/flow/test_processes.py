@@ -74,7 +74,7 @@ def test_a_sweep_that_is_killed_again_and_again_gives_the_unbroken_result(start,
     saved.mkdir()
 
     def drafts():
-        return set(saved.glob("*.draft*"))
+        return set(saved.glob("*-draft*"))
 
     reached, killed_in_a_save = -1, 0
     # The first kill comes before anything is saved, and the others at various points of a save.
