@@ -87,15 +87,13 @@ def figure(number: float) -> str:
 
 
 def page() -> str:
-    """Fills each `<!-- FILE -->` or `<!-- FILE ROW -->` with that file's tables, or one profile."""
+    """Fills each `<!-- FILE -->` with that file's tables."""
 
     def fill(marked: re.Match[str]) -> str:
-        found, name = json.loads((RESULTS / marked[2]).read_text()), marked[3]
-        text = profile(name, found["rows"][name]["kernels"]) if name else tables(found)
-        return f"{marked[1]}\n\n{text}\n\n<!-- end -->"
+        found = json.loads((RESULTS / marked[1]).read_text())
+        return f"<!-- {marked[1]} -->\n\n{tables(found)}\n\n<!-- end -->"
 
-    marks = r"(<!-- (\S+\.json)(?: (\S+))? -->).*?<!-- end -->"
-    return re.sub(marks, fill, PAGE.read_text(), flags=re.DOTALL)
+    return re.sub(r"<!-- (\S+\.json) -->.*?<!-- end -->", fill, PAGE.read_text(), flags=re.DOTALL)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ SECONDS_PER_WAY, MOST_CALLS = 15, 7
 
 
 class Options(NamedTuple):
-    """`sizes` is "cpu", "accelerator" or "tiny". `images` names real data, or is None."""
+    """`sizes` is "cpu", "accelerator" or "tiny". `images` is a folder of IDX files, or None."""
 
     sizes: str
     images: str | None
@@ -49,6 +49,7 @@ class Row(NamedTuple):
         operations: the float32 additions and multiplications that the work cannot do without.
         traffic: the bytes that it must read or write.
         profiled: a shorter job of the same kind, where ours is too long to profile.
+        seconds_per_way: more than usual, where the ways differ by less than one call's noise.
     """
 
     work: str
@@ -57,6 +58,7 @@ class Row(NamedTuple):
     ours: Job
     others: Mapping[str, Way] = {}
     profiled: Job | None = None
+    seconds_per_way: float = SECONDS_PER_WAY
 
 
 def measure(row: Row, options: Options) -> dict[str, Any]:
@@ -74,7 +76,7 @@ def measure(row: Row, options: Options) -> dict[str, Any]:
         comparable = answer is not None and theirs is not None
         difference = abs(np.asarray(answer, float) - theirs).max() if comparable else None
         others[name] = {"peer": way.peer, "share": way.share, "difference": difference}
-    best = best_times(jobs, 1 if options.sizes == "tiny" else MOST_CALLS)
+    best = best_times(jobs, 1 if options.sizes == "tiny" else MOST_CALLS, row.seconds_per_way)
     for name, found in others.items():
         found["seconds"] = best[name] / found["share"]
     return {
@@ -96,12 +98,14 @@ def timed(job: Job) -> tuple[float, Any]:
     return time.perf_counter() - began, answer if isinstance(answer, np.ndarray) else None
 
 
-def best_times(jobs: Mapping[str, Job], calls: int) -> dict[str, float]:
+def best_times(
+    jobs: Mapping[str, Job], calls: int, patience: float = SECONDS_PER_WAY
+) -> dict[str, float]:
     """The jobs take turns, so that a slow spell of the machine hits them all."""
     times: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(calls):
         for name, job in jobs.items():
-            if sum(times[name]) < SECONDS_PER_WAY:
+            if sum(times[name]) < patience:
                 if jax.default_backend() == "cpu":
                     time.sleep(0.2)  # BLAS threads spin for a moment, and would slow the next job
                 times[name].append(timed(job)[0])

@@ -94,7 +94,8 @@ def checkpoint(options: Options) -> Row:
     epochs = options.choose(cpu=3, accelerator=300, tiny=1)
     work = workload.make(options, epochs=epochs, measured=True)
     others = {"the same without a checkpoint": Way(lambda: ours(work), peer=False)}
-    return row(f"{epochs} epoch(s), all measured, with a checkpoint", work, others, saved=True)
+    saving = row(f"{epochs} epoch(s), all measured, with a checkpoint", work, others, saved=True)
+    return saving._replace(seconds_per_way=100)
 
 
 ROWS = {"sweep": sweep, "training": training, "measuring": measuring, "checkpoint": checkpoint}

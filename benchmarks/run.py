@@ -39,9 +39,8 @@ def main() -> None:
         "--only", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=", ".join(ROWS)
     )
     parser.add_argument("--output", type=Path, default="benchmarks.json", help="the JSON file")
-    parser.add_argument(
-        "--images", help="such as mnist, or an IDX folder; random pixels by default"
-    )
+    parser.add_argument("--images", help="a folder of MNIST's IDX files; random pixels by default")
+    parser.add_argument("--update", action="store_true", help="add to this machine's own file")
     parser.add_argument("--profile", action="store_true", help="list each row's GPU kernels too")
     parser.add_argument("--tiny", action="store_true", help="only check that everything runs")
     given = parser.parse_args()
@@ -50,7 +49,10 @@ def main() -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     sizes = "tiny" if given.tiny else apart(machine.default_sizes)
     options = row.Options(sizes, given.images, given.profile)
-    found = {"machine": apart(machine.describe, options), "rows": {}}
+    if given.update:
+        found = json.loads(given.output.read_text())
+    else:
+        found = {"machine": apart(machine.describe, options), "rows": {}}
     for name in given.only:
         print(f"{name} ...", file=sys.stderr, flush=True)
         found["rows"][name] = apart(measure, name, options)

@@ -45,7 +45,7 @@ def make(options: Options, *, epochs: int, measured: bool) -> Workload:
     """Random pixels cost the same arithmetic as real ones, and need no download."""
     examples, seeds = options.choose(cpu=(60_000, 50), accelerator=(60_000, 50), tiny=(300, 2))
     if options.images:
-        (x, y), _ = datasets.load(options.images)
+        (x, y), _ = datasets.from_idx(options.images)
     else:
         rng = np.random.default_rng(0)
         x, y = rng.random((examples, PIXELS), np.float32), rng.integers(WIDTHS[-1], size=examples)

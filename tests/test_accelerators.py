@@ -1,6 +1,7 @@
 """What needs no accelerator to check: that the code lowers for one, and its branches are right."""
 
 import functools
+import itertools
 import re
 
 import jax
@@ -37,7 +38,7 @@ def runs(x):
     return jax.vmap(lambda key: flow.run(key, NET, (x, Y), **SMALL))(jax.random.split(KEY))
 
 
-def sweep_programs(x):
+def job_of(x):
     unset = [
         "splits",
         "penalty",
@@ -48,7 +49,11 @@ def sweep_programs(x):
         "diagnostics",
         "probes",
     ]
-    job = make_job(KEY, NET, (x, Y), optimizer=ADAM, batch_size=16, **dict.fromkeys(unset))
+    return make_job(KEY, NET, (x, Y), optimizer=ADAM, batch_size=16, **dict.fromkeys(unset))
+
+
+def sweep_programs(x):
+    job = job_of(x)
     mesh, first, last = jax.sharding.Mesh(jax.devices(), SEED_AXIS), np.int32(0), np.int32(9)
     states = _programs.start(job, KEY, first, mesh=mesh, size=2)
     states = _programs.advance(job, states, first, last, np.False_, mesh=mesh)
@@ -121,3 +126,20 @@ def test_large_tiles_give_what_small_ones_do(as_if_on):
     expected = information.kde(x, y)
     as_if_on("gpu")
     assert_allclose(information.kde(x, y), expected, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_training_in_blocks_of_steps_is_training_step_by_step():
+    job = job_of(X)
+    states = jax.vmap(job.start)(jax.random.split(KEY))
+    in_blocks = jax.jit(functools.partial(_programs._advance, 16, job))
+    step, expected = jax.jit(jax.vmap(job.train_step, (None, 0))), states
+    # An epoch has 37 full batches and a smaller one.
+    for first, last in itertools.pairwise(np.int32([0, 5, 37, 38, 95])):
+        states = in_blocks(states, first, last, False)
+        for number in range(first, last):
+            expected = step(number, expected)
+        for ours, theirs in zip(
+            *map(jax.tree.leaves, (states.variables, expected.variables)), strict=True
+        ):
+            assert_allclose(ours, theirs, atol=1e-4)

@@ -20,6 +20,8 @@ _CPU_GROUP_BYTES = 3 * 2**20
 _ACCELERATOR_HEADROOM = 4
 # Groups that wait their turn leave room for a checkpoint's copies of them.
 _WAITING_HEADROOM = 4
+# A container or a Slurm job may be allowed far less than the machine has free.
+_CPU_WAITING_BYTES = 2**29
 
 
 class Groups(NamedTuple):
@@ -71,9 +73,8 @@ def compile_groups(
     job, key = devices.replicate((job, key))
     seeds = math.ceil(seeds / devices.mesh.size)
     usable, workers = _resources(devices)
-    chosen_by_user = size is not None
+    on_cpu, chosen_by_user = devices.local[0].platform == "cpu", size is not None
     if size is None:
-        on_cpu = devices.local[0].platform == "cpu"
         budget = _CPU_GROUP_BYTES if on_cpu else usable // _ACCELERATOR_HEADROOM
         size = _even_size(seeds, budget // step_bytes, workers)
     size = min(size, seeds)
@@ -87,7 +88,8 @@ def compile_groups(
         way_out = "Use a smaller network or batch_size, or measure fewer layers or examples."
     _memory.require_within(usable, needed, f"Running {size} seed(s) at once", way_out)
     concurrent = min(workers, usable // needed)
-    waiting = (usable - concurrent * needed) // (_WAITING_HEADROOM * state)
+    spare = (usable - concurrent * needed) // _WAITING_HEADROOM
+    waiting = (min(spare, _CPU_WAITING_BYTES) if on_cpu else spare) // state
     held = concurrent * (1 + waiting // concurrent)
     return Groups(devices, job, key, size, concurrent, held, programs)
 
