@@ -164,13 +164,13 @@ class Checkpoint:
         return Position(entry.step, arrays["measured_steps"])
 
 
-def require_room_for_copy(groups: Groups, seeds: int) -> None:
-    state = groups.state_shapes
-    _memory.require(
-        2 * _memory.size_in_bytes((state.variables, state.optimizer)) // groups.seeds * seeds,
-        f"Saving {seeds} seeds from the host",
-        "Use fewer seeds or devices, or no checkpoint.",
-    )
+def require_room_for_wave(groups: Groups, seeds: int) -> None:
+    """A saved wave keeps its size, even where there is less memory than where it began."""
+    needed = _memory.size_in_bytes(groups.state_shapes) // groups.seeds * seeds
+    way_out = "Use a machine with more memory, or start anew with fewer seeds."
+    _memory.require(2 * needed, f"Saving {seeds} seeds from the host", way_out)
+    on_each = needed // groups.devices.mesh.size
+    _memory.require(on_each, f"Holding {seeds} seeds", way_out, groups.devices.local[0])
 
 
 def _entry(seeds: range, position: Position) -> _folder.Entry:

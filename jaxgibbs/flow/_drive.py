@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxgibbs.flow import _interrupt, _progress
-from jaxgibbs.flow._checkpoint import Checkpoint, Position, require_room_for_copy
+from jaxgibbs.flow._checkpoint import Checkpoint, Position, require_room_for_wave
 from jaxgibbs.flow._groups import Groups
 from jaxgibbs.flow._measure import Measurement
 from jaxgibbs.flow._wave import Wave
@@ -33,7 +33,7 @@ def drive(
     saved = {} if checkpoint is None else checkpoint.saved
     waves = _waves(seeds, groups.held * groups.seeds, saved)
     if checkpoint is not None:
-        require_room_for_copy(groups, max(map(len, waves)))
+        require_room_for_wave(groups, max(map(len, waves)))
     work = sum(len(part) * _work_left(steps, saved.get(part)) for part in waves)
     label = f"{seeds} seeds" + (", resumed" if saved else "")
     tables: list[Measurement] = []

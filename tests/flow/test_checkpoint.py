@@ -98,6 +98,13 @@ def test_seeds_that_do_not_fit_together_go_in_waves(tmp_path, monkeypatch):
     xr.testing.assert_identical(small_sweep(seeds=9, epochs=4, checkpoint=tmp_path), whole)
 
 
+def test_a_saved_wave_that_no_longer_fits_is_refused(tmp_path, monkeypatch):
+    small_sweep(seeds=400, epochs=0, checkpoint=tmp_path)
+    monkeypatch.setattr(_memory, "usable_bytes", lambda device=None: 8 * 10**5)
+    with pytest.raises(MemoryError, match=r"400 seeds.*more memory"):
+        small_sweep(seeds=400, epochs=1, checkpoint=tmp_path)
+
+
 def press_ctrl_c(monkeypatch, at_step):
     advance = _groups.Groups.advance
 
