@@ -67,6 +67,13 @@ def strict_dtypes():
 
 
 @pytest.fixture
+def full_precision():
+    """For tests that call a network themselves. The package must need no such help."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+@pytest.fixture
 def float64():
     with jax.enable_x64():
         yield

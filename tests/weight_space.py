@@ -44,7 +44,8 @@ def linearized(net, variables, x, groups):
         logits = for_logits(net).apply({**variables, "params": params}, x)["logits"]
         return (logits.reshape(len(x), -1),) * 2
 
-    jacobian, at_weights = jax.jit(jax.jacobian(outputs, has_aux=True))(variables["params"])
+    with jax.default_matmul_precision("highest"):
+        jacobian, at_weights = jax.jit(jax.jacobian(outputs, has_aux=True))(variables["params"])
     return np.asarray(at_weights, float), flat({"params": jacobian}, groups, at_weights.shape)
 
 

@@ -9,6 +9,7 @@ from support import KEY, reference_layers
 IMAGES = np.random.default_rng(0).normal(size=(6, 20, 20, 1))
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_a_deep_mlp_matches_numpy_and_keeps_its_order_under_jit():
     net = networks.mlp([4] * 11 + [3], activation=jax.nn.tanh)
     variables = net.init(KEY, IMAGES)
@@ -43,6 +44,7 @@ def test_wrong_options_are_named(widths, options, error, message):
         networks.mlp(widths, **options)
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_a_deep_residual_network_matches_numpy():
     net, x = networks.residual(12, weight_variance=0.02), IMAGES[:, :5, :5]
     variables = net.init(KEY, x)

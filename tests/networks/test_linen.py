@@ -77,6 +77,7 @@ def layers_of(module, **options):
 
 
 @pytest.mark.parametrize("depth", [2, 12])
+@pytest.mark.usefixtures("full_precision")
 def test_an_mlp_gives_its_post_activations_in_call_order(depth):
     variables = MLP(depth).init(KEY, X)
     net = networks.from_linen(MLP(depth))

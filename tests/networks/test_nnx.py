@@ -66,6 +66,7 @@ class Residual(nnx.Module):
 
 
 @pytest.mark.parametrize("depth", [2, 12])
+@pytest.mark.usefixtures("full_precision")
 def test_an_mlp_gives_its_post_activations_in_call_order(depth):
     model = MLP(depth, rngs=nnx.Rngs(0))
     net = networks.from_nnx(model)
@@ -121,6 +122,7 @@ def test_a_cnn_in_a_sweep_is_measured_in_evaluation_mode():
 
 
 @pytest.mark.parametrize("wrap", ["loop", "remat", "scan"])
+@pytest.mark.usefixtures("full_precision")
 def test_sown_layers_come_in_call_order(wrap):
     net = networks.from_nnx(lambda rngs: Residual(wrap, True, rngs))
     variables = net.init(KEY, X)

@@ -56,7 +56,9 @@ def test_it_finds_the_best_mean_field_gaussian(alpha):
     prediction = posterior.predict(post, np.eye(4, dtype=np.float32))
     assert_allclose(prediction.mean[:, 0], prior_mean + shift, atol=0.03)
     assert_allclose(prediction.variance[:, 0], ratios * prior_variances, rtol=0.06)
-    assert_allclose(posterior.kl_by_scale(post), [terms.sum(), terms[:2].sum()], rtol=0.05)
+    # At alpha 1 the second is exactly 0, which the reference misses by its own rounding.
+    expected = [terms.sum(), terms[:2].sum()]
+    assert_allclose(posterior.kl_by_scale(post), expected, rtol=0.05, atol=1e-20)
 
 
 def test_sampling_a_linear_network_agrees_with_linearising_it():
