@@ -87,13 +87,15 @@ def figure(number: float) -> str:
 
 
 def page() -> str:
-    """Fills each `<!-- FILE -->` with that file's tables."""
+    """Fills each `<!-- FILE -->` with its tables, and `<!-- FILE ROW -->` with a profile."""
 
     def fill(marked: re.Match[str]) -> str:
-        found = json.loads((RESULTS / marked[1]).read_text())
-        return f"<!-- {marked[1]} -->\n\n{tables(found)}\n\n<!-- end -->"
+        found, name = json.loads((RESULTS / marked[2]).read_text()), marked[3]
+        text = profile(name, found["rows"][name]["kernels"]) if name else tables(found)
+        return f"{marked[1]}\n\n{text}\n\n<!-- end -->"
 
-    return re.sub(r"<!-- (\S+\.json) -->.*?<!-- end -->", fill, PAGE.read_text(), flags=re.DOTALL)
+    marks = r"(<!-- (\S+\.json)(?: (\S+))? -->).*?<!-- end -->"
+    return re.sub(marks, fill, PAGE.read_text(), flags=re.DOTALL)
 
 
 if __name__ == "__main__":
