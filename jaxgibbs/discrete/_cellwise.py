@@ -30,7 +30,7 @@ def minimum(values: jax.Array, log_weights: jax.Array, step: Step) -> jax.Array:
 
 def split(log_weights: jax.Array, step: Step) -> tuple[jax.Array, jax.Array]:
     """The log-probability of each state given its cell, and the log of each cell's weight."""
-    # A GPU would fuse a product into the subtraction below, and miss a huge peak by its rounding.
+    # A GPU may fuse a product into the subtraction below, and miss a huge peak by its rounding.
     log_weights = jax.lax.optimization_barrier(log_weights)
     peak = step.max(jax.lax.stop_gradient(log_weights))
     empty = peak == -jnp.inf
