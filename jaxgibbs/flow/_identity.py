@@ -114,9 +114,9 @@ def _objective(job: Job, key: jax.Array) -> Any:
 def differing_fingerprints(saved: dict[str, str], given: dict[str, str]) -> list[str]:
     if saved["environment"] != given["environment"]:
         return []
-    return [f"{name}: a constant or an operation" for name in given if saved[name] != given[name]][
-        :1
-    ]
+    differing = [name for name in given if saved[name] != given[name]]
+    # The measuring trace holds the network's too, so only the first is a sure cause.
+    return [f"{name}: a constant or an operation" for name in differing[:1]]
 
 
 def responses(job: Job, key: jax.Array, groups: Groups) -> dict[str, np.ndarray]:
