@@ -88,7 +88,6 @@ class Checkpoint:
         arrays = self._devices.on_leader(functools.partial(_folder.read, self.folder, entry))
         learned = _part(arrays, "learned")
         return Snapshot(
-            seeds,
             entry.step,
             [learned[str(index)] for index in range(len(learned))],
             arrays["measured_steps"],

@@ -20,7 +20,6 @@ class Snapshot(NamedTuple):
         columns: by name, what was measured, over (seed, `measured_steps`, ...).
     """
 
-    seeds: range
     step: int
     learned: list[np.ndarray]
     measured_steps: np.ndarray
@@ -74,7 +73,7 @@ class Wave:
             for parts in zip(*map(_learned, self.states), strict=True)
         ]
         columns = {name: column[:, : self.rows] for name, column in named(self.table).items()}
-        return Snapshot(self.seeds, self.step, learned, self.steps[: self.rows], columns)
+        return Snapshot(self.step, learned, self.steps[: self.rows], columns)
 
     def _restore(self, saved: Snapshot) -> None:
         for name, column in named(self.table).items():
