@@ -4,12 +4,9 @@ Each posterior is tuned on validation data twice, with alpha held at 0 and with 
 scored on test data. Both use one trained network, so each seed gives a paired comparison.
 """
 
-import argparse
-import csv
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -17,9 +14,12 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import optax
-from scipy import optimize, special, stats
+import pandas as pd
+from scipy import optimize, special
 
-from jaxgibbs import datasets, networks, posterior
+from common import records
+from common.options import parse
+from jaxgibbs import networks, posterior
 
 BATCH, NOISE_VARIANCE = 100, 0.01
 # Variational prior variances, temperatures and alphas. Each costs a training run, so there are few.
@@ -58,13 +58,9 @@ SETTINGS = {
     ),
 }
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("settings", nargs="*", default=list(SETTINGS))
-parser.add_argument("--seeds", type=int, default=5)
-parser.add_argument("--steps", type=int, help="of training, in place of each setting's own")
-parser.add_argument("--output", type=Path, default=Path(__file__).parent / "figures")
-options = parser.parse_args()
-options.output.mkdir(parents=True, exist_ok=True)
+options = parse(__doc__)
+seeds = options.seeds or options.choose(5, quick=2)
+titles = options.choose(list(SETTINGS), quick=["regression"])
 
 
 def draw_splits(key: jax.Array, setting: Setting) -> list[tuple[Any, Any]]:
@@ -77,9 +73,9 @@ def draw_splits(key: jax.Array, setting: Setting) -> list[tuple[Any, Any]]:
         y += NOISE_VARIANCE**0.5 * jax.random.normal(keys[2], y.shape)
         test = x[used:], y[used:]
     else:
-        (x, y), test = datasets.load(setting.data)
-        rows = np.asarray(jax.random.permutation(key, len(x)))
-        x, y = x[rows], y[rows]
+        (x, y), test = options.load(setting.data)
+        order = np.asarray(jax.random.permutation(key, len(x)))
+        x, y = x[order], y[order]
     trained, held_out = slice(setting.examples), slice(setting.examples, used)
     return [(x[trained], y[trained]), (x[held_out], y[held_out]), test]
 
@@ -116,7 +112,7 @@ def compare(key: jax.Array, setting: Setting) -> Iterator[tuple[str, float, Any]
     """Each method's name, its alpha, and its scores on the test data."""
     data_key, start_key, fit_key, draw_key = jax.random.split(key, 4)
     train, validation, test = draw_splits(data_key, setting)
-    net, steps = setting.net, options.steps or setting.steps
+    net, steps = setting.net, options.choose(setting.steps, quick=20)
     start = net.init(start_key, train[0][:1])
     variables = fit(fit_key, net, start, train, steps)
     model = (
@@ -171,27 +167,20 @@ def compare(key: jax.Array, setting: Setting) -> Iterator[tuple[str, float, Any]
         yield "variational" + suffix, alpha, score(predict)
 
 
-def half_width(values: np.ndarray) -> float:
-    """Of the 95% interval for their mean."""
-    return stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-
-
-table = [
-    ["setting", "method", "nll", "nll_95", "calibration_error", "change", "change_95", "alphas"]
-]
+rows = []
 figure, axes = plt.subplots(2, 3, figsize=(12, 6.5), sharey=True, layout="constrained")
-for title, ax in zip(options.settings, axes.flat, strict=False):
-    runs = [list(compare(jax.random.key(seed), SETTINGS[title])) for seed in range(options.seeds)]
+for title, ax in zip(titles, axes.flat, strict=False):
+    runs = [list(compare(jax.random.key(seed), SETTINGS[title])) for seed in range(seeds)]
     nll = {}
     for results in zip(*runs, strict=True):
         (method, *_), alphas, scores = zip(*results, strict=True)
         nll[method] = np.array([each.nll for each in scores])
         change = nll[method] - nll[method.removesuffix(", multiscale")]
         calibration = np.mean([each.calibration_error for each in scores])
-        numbers = nll[method].mean(), half_width(nll[method]), calibration
-        cells = [f"{value:.4f}" for value in (*numbers, change.mean(), half_width(change))]
-        table.append([title, method, *cells, " ".join(f"{alpha:g}" for alpha in alphas)])
-        print(*table[-1], sep=" | ", flush=True)
+        numbers = nll[method].mean(), records.half_width(nll[method]), calibration
+        cells = [f"{value:.4f}" for value in (*numbers, change.mean(), records.half_width(change))]
+        rows.append([title, method, *cells, " ".join(f"{alpha:g}" for alpha in alphas)])
+        print(*rows[-1], sep=" | ", flush=True)
         if method != "plain":
             gain, color = nll[method] - nll["temperature scaling"], f"C{int('multi' in method)}"
             ax.scatter(gain, [method] * len(gain), s=14, color=color)
@@ -201,6 +190,15 @@ for title, ax in zip(options.settings, axes.flat, strict=False):
 
 axes[0, 0].invert_yaxis()
 figure.supxlabel("test NLL less that of temperature scaling, by seed (nats; lower is better)")
-figure.savefig(options.output / "alpha.png", dpi=100)
-with (options.output / "alpha.csv").open("w") as file:
-    csv.writer(file, lineterminator="\n").writerows(table)
+records.save_figure(options, "alpha", figure, "Tuned posteriors", f"{seeds} seeds")
+columns = [
+    "setting",
+    "method",
+    "nll",
+    "nll_95",
+    "calibration_error",
+    "change",
+    "change_95",
+    "alphas",
+]
+records.save_table(options, "alpha", pd.DataFrame(rows, columns=columns))

@@ -3,16 +3,16 @@
 Each posterior is trained and certified on the 60,000 training images. Test images only check it.
 """
 
-import argparse
-import csv
 import math
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import optax
+import pandas as pd
 
-from jaxgibbs import datasets, networks, posterior
+from common import records
+from common.options import parse
+from jaxgibbs import networks, posterior
 
 BATCH, DELTA = 250, 0.035
 # The networks were chosen by their certificates, from among those with up to 3 equal hidden layers
@@ -36,19 +36,13 @@ RUNS = [
     Run((600, 600, 600, 10), (0.01, 0.001, 0.001, 0.003), 3.0, 0.0, 0.003, 40, 20_000),
 ]
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--epochs", type=int, help="in place of each run's own")
-parser.add_argument("--draws", type=int, help="likewise")
-parser.add_argument("--output", type=Path, default=Path(__file__).parent / "figures")
-options = parser.parse_args()
-options.output.mkdir(parents=True, exist_ok=True)
-
-train, test = datasets.load("mnist")
+options = parse(__doc__)
+train, test = options.load("mnist")
 start_key, train_key, certify_key, test_key = jax.random.split(jax.random.key(0), 4)
-table = [["widths", "alpha", "bound", "train_error", "kl", "prior_cost", "test_error"]]
+rows = []
 for run in RUNS:
     net = networks.mlp(run.widths, initializer=jax.nn.initializers.he_normal())
-    start, epochs = net.init(start_key, train[0][:1]), options.epochs or run.epochs
+    start, epochs = net.init(start_key, train[0][:1]), options.size(paper=(1, run.epochs)).epochs
     steps = epochs * max(len(train[0]) // BATCH, 1)
     post = posterior.variational(
         train_key,
@@ -68,7 +62,7 @@ for run in RUNS:
         certify_key,
         post,
         train,
-        draws=options.draws or run.draws,
+        draws=options.choose(run.draws, quick=10),
         delta=DELTA,
         examples_per_draw=16,
         independent_prior=True,  # the initial weights depend on a key alone
@@ -86,7 +80,7 @@ for run in RUNS:
         f"{found.prior_cost:.1f}",
         f"{test_error:.4f}",
     )
-    table.append([name, run.alpha, bound, *numbers])
+    rows.append([name, run.alpha, bound, *numbers])
 
-with (options.output / "certificate.csv").open("w") as file:
-    csv.writer(file, lineterminator="\n").writerows(table)
+columns = ["widths", "alpha", "bound", "train_error", "kl", "prior_cost", "test_error"]
+records.save_table(options, "certificate", pd.DataFrame(rows, columns=columns))

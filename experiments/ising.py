@@ -1,26 +1,19 @@
 """A cold 4 x 4 Ising lattice, whose block spins are kept uncertain by a multiscale entropy.
 
-All 65,536 states are enumerated, so the answer is exact. Writes a figure, and the table behind it,
-to experiments/figures.
+All 65,536 states are enumerated, so the answer is exact.
 """
-
-import argparse
-from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
 
+from common.options import parse
 from jaxgibbs import discrete, multiscale
 
 TEMPERATURE, ALPHAS_SHOWN, DRAWS = 1.5, (0.0, 0.3, 0.6, 0.9), 8
 SCALES = ("16 spins", "4 block spins", "their sum")
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--output", type=Path, default=Path(__file__).parent / "figures")
-options = parser.parse_args()
-options.output.mkdir(parents=True, exist_ok=True)
-
+options = parse(__doc__)
 spins = 2 * np.indices((2,) * 16).reshape(16, -1).T.reshape(-1, 4, 4) - 1
 energy = -sum((spins * np.roll(spins, 1, axis)).sum(axis=(1, 2)) for axis in (1, 2))
 # A block spin is the majority of its 2 x 2 block. The block's first spin breaks a tie.

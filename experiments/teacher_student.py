@@ -1,19 +1,16 @@
-"""Asadi & Abbe's Figures 1 and 2: a student's risk against alpha, and a control with a wide prior.
+"""Asadi & Abbe's Figures 1 and 2: a student's risk against alpha, and a wide prior as control."""
 
-Writes a figure, and the table behind it, to experiments/figures.
-"""
-
-import argparse
-import csv
 import functools
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from rich.progress import track
 
+from common import records
+from common.options import parse
 from jaxgibbs import networks, posterior
 
 jax.config.update("jax_enable_x64", True)
@@ -22,18 +19,12 @@ WIDTH, TEACHER_DEPTH, STUDENT_DEPTH, EXAMPLES = 10, 2, 4, 30
 FRESH_INPUTS, DRAWS = 500, 8
 PRIORS = {"Figure 1": 5e-5, "Figure 2": 5e-4, "control": 5e-2}
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--teachers", type=int, default=50)
-parser.add_argument("--alphas", type=int, default=21, help="how many, from 0 to 1")
-parser.add_argument("--temperatures", type=int, default=29, help="how many, 10^-9.5 to 10^-2.5")
-parser.add_argument("--output", type=Path, default=Path(__file__).parent / "figures")
-options = parser.parse_args()
-options.output.mkdir(parents=True, exist_ok=True)
-
+options = parse(__doc__)
+teachers = options.size(paper=(50, 0)).seeds
 teacher = networks.residual(TEACHER_DEPTH, weight_variance=0.1)
 student = networks.residual(STUDENT_DEPTH, weight_variance=0)
-alphas = np.linspace(0, 1, options.alphas)
-temperatures = np.logspace(-9.5, -2.5, options.temperatures)
+alphas = np.linspace(0, 1, options.choose(21, quick=3))
+temperatures = np.logspace(-9.5, -2.5, options.choose(29, quick=3))
 
 
 def draw_task(key: jax.Array) -> tuple[posterior.Curvature, jax.Array, jax.Array, jax.Array]:
@@ -71,11 +62,9 @@ def best_risk(task: tuple, prior_variance: float, alpha: float) -> tuple[jax.Arr
     return for_reporting[best], jnp.asarray(temperatures)[best]
 
 
-tasks = jax.jit(jax.vmap(draw_task))(jax.random.split(jax.random.key(0), options.teachers))
+tasks = jax.jit(jax.vmap(draw_task))(jax.random.split(jax.random.key(0), teachers))
 figure, axes = plt.subplots(2, 3, figsize=(12, 6), sharex=True, layout="constrained")
-table = [
-    ["prior_variance", "alpha", "risk_mean", "risk_sd", "beats_both_ends", "temperature_median"]
-]
+tables = []
 for (title, variance), (top, bottom) in zip(PRIORS.items(), axes.T, strict=True):
     results = [np.array(best_risk(tasks, variance, alpha)) for alpha in track(alphas, title)]
     risk, chosen = np.stack(results, axis=1)  # each over (alpha, teacher)
@@ -86,13 +75,19 @@ for (title, variance), (top, bottom) in zip(PRIORS.items(), axes.T, strict=True)
     top.set_title(f"{title}: prior variance {variance:g}")
     bottom.axhline(0, color="gray", linewidth=0.8)
     bottom.set_xlabel("alpha")
-    wins = (risk < risk[[0, -1]].min(axis=0)).sum(axis=1)
-    columns = [alphas, risk.mean(axis=1), risk.std(axis=1, ddof=1), wins, np.median(chosen, axis=1)]
-    table += [[f"{value:.4g}" for value in (variance, *row)] for row in zip(*columns, strict=True)]
+    columns = {
+        "prior_variance": variance,
+        "alpha": alphas,
+        "risk_mean": risk.mean(axis=1),
+        "risk_sd": risk.std(axis=1, ddof=1),
+        "beats_both_ends": (risk < risk[[0, -1]].min(axis=0)).sum(axis=1),
+        "temperature_median": np.median(chosen, axis=1),
+        "teachers": teachers,
+    }
+    tables.append(pd.DataFrame(columns))
 
 axes[0, 0].set_ylabel("population risk")
 axes[1, 0].set_ylabel("change from alpha 0, by teacher")
-axes[0, 0].legend(title=f"{options.teachers} teachers", fontsize="small", title_fontsize="small")
-figure.savefig(options.output / "teacher-student.png", dpi=100)
-with (options.output / "teacher-student.csv").open("w") as file:
-    csv.writer(file, lineterminator="\n").writerows(table)
+axes[0, 0].legend(fontsize="small")
+records.save_figure(options, "teacher-student", figure, "Risk by alpha", f"{teachers} teachers")
+records.save_table(options, "teacher-student", pd.concat(tables))

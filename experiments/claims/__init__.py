@@ -1,0 +1,1 @@
+"""The papers' claims, each judged from the tables that the experiments write."""

@@ -1,0 +1,99 @@
+"""Lan & Barner on I(Xbar;F1) as a measure of generalisation."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from claims.judge import FAILS, HOLDS, Case, Claim, by_seed, judge
+
+_DATA = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST"}
+_FIGURES = "Figures [13](mnist-generalization.png) and [16](fashion_mnist-generalization.png)."
+
+
+def _across_settings(name: str, table: pd.DataFrame, varied: str, reading: str) -> Case:
+    i_xbar, test, fit = (
+        by_seed(table, column, "value", varied=varied, reading=reading).dropna().to_numpy()
+        for column in ("i_xbar", "test_accuracy", "accuracy")
+    )
+    return judge(
+        name,
+        "positive",
+        stats.pearsonr(i_xbar, test, axis=1).statistic,
+        lambda r: r[0] > 0,
+        reached=reading != "best fit" or (fit == 1).all(axis=1),
+        seen=f"{(fit == 1).sum()} of {fit.size} runs fitted, the worst {fit.min():.1%}",
+    )
+
+
+def _across_seeds(name: str, table: pd.DataFrame) -> Case:
+    rows = table[(table.varied == "seeds") & (table.reading == "equal steps")]
+    found = stats.pearsonr(rows.i_xbar, rows.test_accuracy)
+    low, high = found.confidence_interval()
+    ours = f"{found.statistic:.2f}, from {low:.2f} to {high:.2f}"
+    return Case(name, "", ours, f"{len(rows)} pooled", HOLDS if low > 0 else FAILS)
+
+
+def _random_labels(name: str, table: pd.DataFrame, reading: str) -> Case:
+    count = table.value[table.varied == "random-labels"].iloc[0]
+    true, random, fit = (
+        by_seed(table, column, "value", varied=varied, reading=reading)[count]
+        for column, varied in [
+            ("i_xbar", "examples"),
+            ("i_xbar", "random-labels"),
+            ("accuracy", "random-labels"),
+        ]
+    )
+    return judge(
+        f"{name}, {reading}",
+        "",
+        np.stack([true, random], axis=1),
+        lambda bits: bits[0] > bits[1],
+        reached=reading != "best fit" or fit == 1,
+        seen=f"random labels fitted to {fit.mean():.1%}",
+    )
+
+
+def claims(folder: Path) -> Iterator[Claim]:
+    tables = {
+        name: pd.read_csv(folder / f"{data}-generalization.csv") for data, name in _DATA.items()
+    }
+    for varied, words in [("width", "the width"), ("examples", "the number of examples")]:
+        yield Claim(
+            f"I(Xbar;F1) tracks test accuracy as {words} varies",
+            f"{_FIGURES} Each seed's correlation over the settings, with every network read when "
+            "it is first measured at 100% training accuracy, or else at its best.",
+            [_across_settings(name, table, varied, "best fit") for name, table in tables.items()],
+        )
+    yield Claim(
+        "Control: it does so at equal steps or epochs",
+        "The same correlation, with no condition. More examples take more steps to fit, and "
+        "I(Xbar;F1) grows with the weights, so equal steps separate the two.",
+        [
+            _across_settings(f"{name}, by {varied}, {reading}", table, varied, reading)._replace(
+                paper=""
+            )
+            for varied, reading in [
+                ("width", "equal steps"),
+                ("examples", "equal steps"),
+                ("examples", "equal epochs"),
+            ]
+            for name, table in tables.items()
+        ],
+    )
+    yield Claim(
+        "Control: it tells the better seeds of one network",
+        "The correlation across seeds, with its 95% interval, which must lie above 0.",
+        [_across_seeds(name, table) for name, table in tables.items()],
+    )
+    yield Claim(
+        "Control: it is lower for random labels",
+        "I(Xbar;F1) with true labels, and with shuffled ones, which cannot generalise.",
+        [
+            _random_labels(name, table, reading)
+            for name, table in tables.items()
+            for reading in ("best fit", "equal steps")
+        ],
+    )

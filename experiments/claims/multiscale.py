@@ -1,0 +1,78 @@
+"""Asadi & Abbe on the multiscale Gibbs distribution."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from claims.judge import UNTESTED, Case, Claim, close_to, judge, verdict
+
+_SAME_DISTRIBUTION = 1e-6
+
+
+def theorems(folder: Path) -> Iterator[Claim]:
+    table = pd.read_csv(folder / "theorems.csv")
+
+    def distance(name: str, column: str) -> Case:
+        return judge(name, "0", table[column], close_to(0, _SAME_DISTRIBUTION), digits=".0e")
+
+    yield Claim(
+        "Algorithms 1 and 2 find the optimum (Theorems 1 and 2)",
+        "The total variation distance from a direct minimisation, on "
+        "[random problems](theorems.csv) "
+        f"with 24 states and 3 scales. It must be below {_SAME_DISTRIBUTION:g}.",
+        [distance("Algorithm 1", "algorithm_1"), distance("Algorithm 2", "algorithm_2")],
+    )
+    yield Claim(
+        "Gaussians stay Gaussian (Theorem 3)",
+        "The same distance, from the Gaussian answer to Marginalize-Tilt on a grid of 41³ points.",
+        [distance("3 weights", "gaussian")],
+    )
+    yield Claim(
+        "The generalisation and excess risk are bounded (Theorems 4 and 6)",
+        "These hold in expectation, for weights of bounded norm. Their constant here is ours.",
+        [Case("any", "a bound", "no Gaussian posterior meets the norm's bound", "", UNTESTED)],
+    )
+    yield Claim(
+        "The multiscale bound is the tighter (Theorem 5)",
+        "It and a single-scale bound, for 6 layers of 4 values, a random prior, and a comparator "
+        "on one state. The control takes the single-scale bound from Hoeffding's inequality.",
+        [
+            judge(
+                name,
+                "lower" * (column == "single_scale_bound"),
+                table[["multiscale_bound", column]],
+                lambda bounds: bounds[0] < bounds[1],
+                control=column == "hoeffding_bound",
+            )
+            for name, column in [
+                ("the paper's", "single_scale_bound"),
+                ("Hoeffding's", "hoeffding_bound"),
+            ]
+        ],
+    )
+
+
+def teacher_student(folder: Path) -> Iterator[Claim]:
+    table, cases = pd.read_csv(folder / "teacher-student.csv"), []
+    for variance, rows in table.groupby("prior_variance"):
+        best = rows.loc[rows.risk_mean.iloc[1:-1].idxmin()]
+        ends, wins, teachers = rows.iloc[[0, -1]], int(best.beats_both_ends), int(best.teachers)
+        shown = [ends.iloc[0], best, ends.iloc[1]]
+        control = variance == table.prior_variance.max()
+        cases.append(
+            Case(
+                f"prior variance {variance:g}, alpha {best.alpha:g}",
+                "" if control else "lowest between the ends",
+                ", ".join(f"{row.risk_mean:.2f} ± {row.risk_sd:.2f}" for row in shown),
+                f"{wins} of {teachers}",
+                verdict(wins, teachers, best.risk_mean < ends.risk_mean.min()),
+                control,
+            )
+        )
+    yield Claim(
+        "An intermediate alpha beats both ends",
+        "[Figures 1 and 2](teacher-student.png), with a teacher for each seed. The risk at alpha "
+        "0, at the alpha between that is best on average, and at 1. The setting's numbers are ours.",
+        cases,
+    )

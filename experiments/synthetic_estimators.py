@@ -1,0 +1,66 @@
+"""Lan & Barner's Figures 10 and 11: bins, KDE and Gibbs on MLP1 and MLP2."""
+
+import functools
+
+import matplotlib.pyplot as plt
+import xarray as xr
+
+from common import records, training
+from common.options import parse
+from jaxgibbs import datasets, information, plot
+
+# The paper gives no settings. The figure has the first three, and the tables have coarser ones too.
+ESTIMATORS = {
+    "30 bins": functools.partial(information.binned, bins=30),
+    "KDE variance 0.1": functools.partial(information.kde, variance=0.1),
+    "Gibbs": information.gibbs,
+    "5 bins": functools.partial(information.binned, bins=5),
+    "KDE variance 1": functools.partial(information.kde, variance=1.0),
+}
+
+
+def with_papers_output(result: xr.Dataset) -> xr.Dataset:
+    """One output layer: the logits for Gibbs, and their softmax for the others."""
+    renamed = [
+        result.drop_sel(layer=other).assign_coords(layer=["hidden_1", "hidden_2", "output"])
+        for other in ("softmax", "logits")
+    ]
+    quantities = ["i_x", "i_y", "i_xbar", "i_y_shuffled"]
+    return renamed[0].assign(
+        xr.where(result.estimator == "Gibbs", *(r[quantities] for r in renamed))
+    )
+
+
+options = parse(__doc__)
+size = options.size(paper=(50, 1000))
+train, _ = datasets.load("synthetic")
+figure, grid = plt.subplots(4, 4, figsize=(14, 11), layout="constrained")
+tables = {}
+for name, rows in zip(["MLP1", "MLP2"], grid.reshape(2, 2, 4), strict=True):
+    result = training.sweep(
+        options,
+        f"{name}-estimators",
+        training.with_softmax(training.MLP[name]),
+        train,
+        size,
+        **training.ON_SYNTHETIC,
+        estimators=ESTIMATORS,
+        measure_at=training.round_steps(size.epochs, 1),
+    )
+    result = with_papers_output(result)
+    for (first, *others), curves, quantity in zip(
+        rows, [plot.loss_curves, plot.accuracy_curves], ["i_x", "i_y"], strict=True
+    ):
+        curves(result, ax=first)
+        first.set_title(name)
+        for estimator, ax in zip(ESTIMATORS, others, strict=False):
+            plot.information_curves(result, quantity, estimator=estimator, ax=ax)
+            ax.set_title(f"{name}, {estimator}")
+    table = result[["i_x", "i_y", "i_y_shuffled", "loss"]].sel(split="train")
+    informed = table.i_y.sel(layer="output", drop=True) > 0.99
+    arrival = informed & (informed.cumsum("step") == 1)
+    tables[name] = table.assign(loss_when_informed=table.loss.where(arrival).max("step"))
+
+records.share_legend(figure, grid[:, 1:].flat)
+records.save_figure(options, "synthetic-estimators", figure, "Figures 10 and 11", size)
+records.save_curves(options, "synthetic-estimators", tables)
