@@ -77,6 +77,11 @@ def whole_numbers(values: Any, name: str, example: str) -> tuple[int, ...]:
     return tuple(whole_number(entry, f"each entry of {name}") for entry in entries)
 
 
+def require_optimizer(optimizer: Any) -> None:
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(f"optimizer must be one like optax.adam(1e-3), but is {optimizer!r}.")
+
+
 def single_key(key: Any) -> jax.Array:
     """One typed random key, from either of JAX's two kinds."""
     if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:

@@ -63,13 +63,18 @@ def guarded(core: Callable[Concatenate[Require, Arguments], Result]) -> Callable
     return call
 
 
+def spoiler(wrong: Any, dtype: Any = None) -> jax.Array:
+    """A factor that is NaN where `wrong`, and else 1. Unlike a selection, it spoils gradients."""
+    factor = jnp.where(wrong, jnp.nan, 1)
+    return factor if dtype is None else factor.astype(dtype)
+
+
 def _spoil_unless(met: jax.Array, value: jax.Array) -> jax.Array:
     if value.dtype == bool:
         return met & value
     if not jnp.issubdtype(value.dtype, jnp.floating):
         return jnp.where(met, value, -1)
-    # A product, unlike a selection, spoils gradients too.
-    return value * jnp.where(met, 1, jnp.nan).astype(value.dtype)
+    return value * spoiler(~met, value.dtype)
 
 
 def _show(value: Any) -> str:

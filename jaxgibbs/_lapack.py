@@ -30,8 +30,8 @@ def solve(triangle: jax.Array, columns: jax.Array, *, lower: bool, transpose: bo
 @jax.custom_jvp
 def cholesky(symmetric: jax.Array) -> jax.Array:
     """The lower factor, from the lower triangle."""
-    factorise = functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False)
-    return _one_at_a_time(factorise)(symmetric)
+    factorize = functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False)
+    return _one_at_a_time(factorize)(symmetric)
 
 
 @cholesky.defjvp

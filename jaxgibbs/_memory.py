@@ -27,6 +27,10 @@ def require(needed: int, what: str, way_out: str, device: Any = None) -> None:
     require_within(usable_bytes(device), needed, what, way_out)
 
 
+def require_on_device(needed: int, what: str, way_out: str) -> None:
+    require(needed, what, way_out, jax.local_devices()[0])
+
+
 def require_within(usable: int, needed: int, what: str, way_out: str) -> None:
     if needed > usable:
         raise MemoryError(

@@ -12,11 +12,19 @@ from jaxgibbs._guard import Require
 Tree = TypeVar("Tree")
 
 
-class Split(NamedTuple):
-    """Numbers, as their values rounded down to JAX's precision and what that rounding lost."""
+class TwoParts(NamedTuple):
+    """Numbers beyond JAX's precision, held as their rounded values and what the rounding lost."""
 
     rounded: Any
     lost: Any
+
+    @classmethod
+    def of(cls, value: jax.Array) -> "TwoParts":
+        return cls(value, jnp.zeros_like(value))
+
+    @property
+    def value(self) -> jax.Array:
+        return self.rounded + self.lost
 
 
 def array(value: Any, name: str) -> Any:
@@ -52,19 +60,19 @@ def is_wide(array: Any) -> bool:
     return array.dtype != jax.dtypes.canonicalize_dtype(array.dtype)
 
 
-def split(array: Any) -> Split:
-    """Keeps the digits that narrowing to float32 would drop: beside a large offset, they matter."""
+def two_parts(array: Any) -> TwoParts:
+    """Rounds down, and keeps the digits that float32 drops: beside a large offset, they matter."""
     working = jax.dtypes.canonicalize_dtype(np.float64)
     if array.dtype in (np.int32, np.uint32) and working == np.float32:
         low_bits = jnp.where(abs(array.astype(working)) >= 2**24, array % 256, 0)
-        return cast(Split(array - low_bits, low_bits), working)
+        return cast(TwoParts(array - low_bits, low_bits), working)
     if not is_wide(array):
-        return Split(array, np.float32(0))
+        return TwoParts(array, np.float32(0))
     with np.errstate(over="ignore", invalid="ignore"):
         rounded = array.astype(working)
         finite = np.isfinite(rounded)
         rounded = np.where(finite & (rounded > array), np.nextafter(rounded, -np.inf), rounded)
-        return Split(rounded, np.where(finite, array - rounded, 0).astype(working))
+        return TwoParts(rounded, np.where(finite, array - rounded, 0).astype(working))
 
 
 def dtype_of(tree: Any) -> Any:

@@ -3,10 +3,12 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+
+from jaxgibbs._reals import TwoParts
 
 # Short enough that a plain float32 sum is accurate and a chunk's activations stay in cache.
 CHUNK_ROWS = 512
@@ -16,22 +18,7 @@ _MOST_LANES, _MOST_VALUES = 128, 2**23
 Totals = TypeVar("Totals")
 
 
-class Total(NamedTuple):
-    """A sum, held as its rounded value and what the rounding lost."""
-
-    rounded: jax.Array
-    lost: jax.Array
-
-    @classmethod
-    def of(cls, value: jax.Array) -> "Total":
-        return cls(value, jnp.zeros_like(value))
-
-    @property
-    def value(self) -> jax.Array:
-        return self.rounded + self.lost
-
-
-def nonnegative_sum(terms: jax.Array) -> Total:
+def nonnegative_sum(terms: jax.Array) -> TwoParts:
     """The sum over the last axis, accurate in whatever order the backend adds.
 
     In a plain sum, near-equal terms all round the same way: in a wide layer, 1e-4 bits and more.
@@ -39,7 +26,7 @@ def nonnegative_sum(terms: jax.Array) -> Total:
     # Passing through a number above the sum puts each term on a grid where addition is exact.
     ceiling = 2 * jax.lax.stop_gradient(terms.sum(axis=-1, keepdims=True))
     coarse = (terms + ceiling) - ceiling
-    return Total(coarse.sum(axis=-1), (terms - coarse).sum(axis=-1))
+    return TwoParts(coarse.sum(axis=-1), (terms - coarse).sum(axis=-1))
 
 
 def mean(terms: jax.Array) -> jax.Array:
@@ -48,26 +35,26 @@ def mean(terms: jax.Array) -> jax.Array:
     return rough + (terms - rough).mean()
 
 
-def _two_sum(a: jax.Array, b: jax.Array) -> Total:
+def _two_sum(a: jax.Array, b: jax.Array) -> TwoParts:
     """Knuth's error-free addition."""
     rounded = a + b
     b_part = rounded - a
-    return Total(rounded, (a - (rounded - b_part)) + (b - b_part))
+    return TwoParts(rounded, (a - (rounded - b_part)) + (b - b_part))
 
 
 def add_totals(first: Totals, second: Totals) -> Totals:
-    """Adds two pytrees of `Total`s."""
+    """Adds two pytrees of `TwoParts`."""
 
-    def add(a: Total, b: Total) -> Total:
+    def add(a: TwoParts, b: TwoParts) -> TwoParts:
         rounded, lost = _two_sum(a.rounded, b.rounded)
         # Folding the loss back in keeps it small, so that its own rounding never matters.
         return _two_sum(rounded, lost + (a.lost + b.lost))
 
-    return jax.tree.map(add, first, second, is_leaf=lambda node: isinstance(node, Total))
+    return jax.tree.map(add, first, second, is_leaf=lambda node: isinstance(node, TwoParts))
 
 
 def sum_over_chunks(summarize: Callable[..., Totals], *arrays: Any, made: int = 0) -> Totals:
-    """Adds up `summarize(*chunk)`, a pytree of `Total`s, over chunks of the arrays' rows.
+    """Adds up `summarize(*chunk)`, a pytree of `TwoParts`, over chunks of the arrays' rows.
 
     `made` is how many values it computes from each row, where they are not just a copy of it.
     """

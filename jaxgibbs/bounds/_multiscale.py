@@ -33,8 +33,9 @@ def generalization_gap(
     `sum_i s_i KL_i + c^2 / (4 s_i)`. `multiscale.min_relative_entropy` on the mean loss
     minimises the training risk plus that.
 
-    >>> print(f"{generalization_gap([4.0, 1.0], 10_000, input_norm=1.0, target_norm=1.0):.3f}")
-    0.429
+    Examples:
+        >>> print(f"{generalization_gap([4.0, 1.0], 10_000, input_norm=1.0, target_norm=1.0):.3f}")
+        0.429
     """
     kls = _divergences(kl_by_scale)
     rate = _rate(n, input_norm, target_norm, kls) / len(kls)
@@ -100,8 +101,9 @@ def hoeffding(kl: Any, n: Any, *, input_norm: Any, target_norm: Any) -> jax.Arra
 def data_processing_gain(kl_by_scale: Any) -> jax.Array:
     """`sqrt(KL_1) - sqrt(KL_i)` at each scale i. Assumes only that the scales are nested.
 
-    >>> print(data_processing_gain([9.0, 4.0, 0.0]))
-    [0. 1. 3.]
+    Examples:
+        >>> print(data_processing_gain([9.0, 4.0, 0.0]))
+        [0. 1. 3.]
     """
     roots = _root(_divergences(kl_by_scale))
     return jnp.where(roots >= roots[0], 0, roots[0] - roots)

@@ -29,8 +29,9 @@ def pac_bayes_kl(
             Half of `delta` then pays for raising it to a bound, by the same inversion with the
             budget `log(4 / delta) / draws`.
 
-    >>> print(f"{pac_bayes_kl(0.1, 500.0, 10_000):.4f}")
-    0.2213
+    Examples:
+        >>> print(f"{pac_bayes_kl(0.1, 500.0, 10_000):.4f}")
+        0.2213
     """
     given = {"empirical_error": empirical_error, "kl": kl, "n": n, "delta": delta}
     error, kl, n, delta = (1.0 * _reals.scalar(value, name) for name, value in given.items())

@@ -1,19 +1,9 @@
-"""From the commands' words to data, widths and an optimiser."""
+"""From the commands' words to a network and an optimiser."""
 
 import enum
 import math
 import re
-from pathlib import Path
-from typing import Annotated, Any, NamedTuple
-
-import numpy as np
-import typer
-
-from jaxgibbs import datasets
-
-Data = Annotated[
-    str, typer.Option(help=f"{', '.join(datasets.NAMES)}, a folder of IDX files, or an .npz file.")
-]
+from typing import NamedTuple
 
 
 class Activation(enum.StrEnum):
@@ -58,35 +48,6 @@ class Defaults(NamedTuple):
 # Lan & Barner's networks for the synthetic set and for MNIST.
 MLP1 = Defaults((8, 6), Initializer.glorot_uniform, 0.01, None, 1000)
 MLP4 = Defaults((96, 32), Initializer.lecun_normal, 0.001, 128, 300)
-
-
-def read_data(data: str) -> dict[str, Any]:
-    """The splits of a named set, an IDX folder or an .npz file."""
-    path = Path(data).expanduser()
-    test: Any
-    if data == "synthetic":
-        # Its test split differs only by faint noise, and would repeat every number.
-        train, test = datasets.load(data)[0], None
-    elif data in datasets.NAMES:
-        train, test = datasets.load(data)
-    elif path.is_dir():
-        train, test = datasets.from_idx(path)
-    elif path.exists():
-        train, test = datasets.from_npz(path)
-    else:
-        raise FileNotFoundError(
-            f"--data {data} is neither a folder, a file, nor one of {', '.join(datasets.NAMES)}."
-        )
-    return {"train": train} if test is None else {"train": train, "test": test}
-
-
-def subset(split: tuple[Any, Any], examples: int | None) -> tuple[Any, Any]:
-    """Always the same random choice, since the first rows of a sorted file hold few classes."""
-    x, y = split
-    if examples is None or examples >= len(x):
-        return split
-    rows = np.random.RandomState(0).permutation(len(x))[:examples]
-    return x[rows], y[rows]
 
 
 def parse_widths(text: str, classes: int) -> tuple[int, ...]:

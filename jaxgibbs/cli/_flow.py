@@ -10,7 +10,7 @@ import optax
 import typer
 
 from jaxgibbs import flow, networks
-from jaxgibbs.cli import _choices, _estimators, _output, _table
+from jaxgibbs.cli import _choices, _data, _estimators, _output, _table
 from jaxgibbs.cli._choices import Activation, Initializer, Optimizer
 
 
@@ -22,7 +22,7 @@ def _by_data(synthetic: Any, other: Any, help: str, **options: Any) -> Any:
 
 
 def flow_command(
-    data: _choices.Data = "synthetic",
+    data: _data.Data = "synthetic",
     widths: Annotated[
         str | None, _by_data("8,6,2", "96,32,CLASSES", "Units in each layer, the output last.")
     ] = None,
@@ -107,8 +107,8 @@ def flow_command(
         for path in (result_path, figure_path):
             _output.require_writable(path, overwrite=overwrite)
 
-        splits = _choices.read_data(data)
-        classes = 1 + max(int(y.max()) for _, y in splits.values())
+        splits = _data.read(data)
+        classes = _data.count_classes(splits)
         layer_widths = (*defaults.hidden_widths, classes)
         if widths is not None:
             layer_widths = _choices.parse_widths(widths, classes)
@@ -134,9 +134,7 @@ def flow_command(
             epochs=epochs,
             batch_size=batch_size,
             seeds=seeds,
-            splits={
-                name: _choices.subset(split, measure_examples) for name, split in splits.items()
-            },
+            splits={name: _data.subset(split, measure_examples) for name, split in splits.items()},
             estimators=estimators,
             baseline=baseline,
             measure_at=None if log_steps is None else flow.log_steps(last_step, log_steps),

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import jax
-import numpy as np
 import optax
 import rich.box
 import rich.console
@@ -13,14 +12,13 @@ import rich.table
 import typer
 
 from jaxgibbs import flow, networks, plot, posterior
-from jaxgibbs.cli import _choices, _output
+from jaxgibbs.cli import _choices, _data, _output
 from jaxgibbs.cli._choices import Activation
 
 _HIDDEN_WIDTHS = (64, 32)
 _BATCH_SIZE = 128
 # Without noise that set is separable, and leaves nothing to be uncertain about.
 _SYNTHETIC_NOISE = 0.3
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 5000
 
 
 class Structure(enum.StrEnum):
@@ -36,7 +34,7 @@ class Solver(enum.StrEnum):
 
 
 def posterior_command(
-    data: _choices.Data = "synthetic",
+    data: _data.Data = "synthetic",
     examples: Annotated[
         int | None, typer.Option(help="Train on this many.", show_default="all", min=1)
     ] = None,
@@ -77,19 +75,21 @@ def posterior_command(
         path = Path(f"{_output.stem(output, 'posterior', data)}.png")
         _output.require_writable(path, overwrite=overwrite)
 
-        splits = _choices.read_data(data)
-        classes = 1 + max(int(y.max()) for _, y in splits.values())
+        splits = _data.read(data)
+        classes = _data.count_classes(splits)
         if label_noise is None:
             label_noise = _SYNTHETIC_NOISE if data == "synthetic" else 0
         if label_noise:
-            splits = _with_random_labels(splits, label_noise, classes)
+            splits = _data.with_random_labels(splits, label_noise, classes)
             typer.echo(f"{label_noise:.0%} of the labels are replaced by random ones")
         layers = _choices.parse_widths(widths, classes) if widths else (*_HIDDEN_WIDTHS, classes)
         rest, test = (
-            (splits["train"], splits["test"]) if "test" in splits else _hold_out(splits["train"])
+            (splits["train"], splits["test"])
+            if "test" in splits
+            else _data.hold_out(splits["train"])
         )
-        rest, validation = _hold_out(rest)
-        train = _choices.subset(rest, examples)
+        rest, validation = _data.hold_out(rest)
+        train = _data.subset(rest, examples)
         typer.echo(
             f"{data}: {len(train[0]):,} examples to train, {len(validation[0]):,} to tune, "
             f"{len(test[0]):,} to test\n{activation} MLP {'-'.join(map(str, layers))}, "
@@ -131,24 +131,6 @@ def posterior_command(
         path = path if overwrite else _output.free_name(path)
         _output.save_figure(lambda: plot.reliability(predictions, test[1]), path)
         typer.echo(f"Figure: {path}")
-
-
-def _with_random_labels(splits: dict[str, Any], share: float, classes: int) -> dict[str, Any]:
-    rng = np.random.RandomState(2)
-    return {
-        name: (x, np.where(rng.rand(len(y)) < share, rng.randint(classes, size=len(y)), y))
-        for name, (x, y) in splits.items()
-    }
-
-
-def _hold_out(split: tuple[Any, Any]) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
-    """Most examples and a few others, always by the same random choice."""
-    x, y = split
-    held = min(int(_HELD_OUT_SHARE * len(x)), _MOST_HELD_OUT)
-    if held == 0:
-        raise ValueError(f"{len(x)} examples are too few to hold a fifth of them out.")
-    rows = np.random.RandomState(1).permutation(len(x))
-    return (x[rows[held:]], y[rows[held:]]), (x[rows[:held]], y[rows[:held]])
 
 
 def _print_scores(tuned: posterior.Tuned, on_test: list[Any]) -> None:

@@ -24,9 +24,10 @@ def load(name: str, directory: PathLike | None = None) -> tuple[Split, Split]:
         `(train, test)`. Images are float32 of shape (examples, height, width, 1), with real pixels
         in [0, 1], and labels are int32. The synthetic splits differ only in their noise.
 
-    >>> (x, y), test = load("synthetic")
-    >>> x.shape, y.shape
-    ((256, 32, 32, 1), (256,))
+    Examples:
+        >>> (x, y), test = load("synthetic")
+        >>> x.shape, y.shape
+        ((256, 32, 32, 1), (256,))
     """
     if name not in NAMES:
         raise ValueError(

@@ -5,6 +5,7 @@ import os
 import numpy as np
 
 Split = tuple[np.ndarray, np.ndarray]
+"""Inputs and labels, each with one row per example."""
 PathLike = str | os.PathLike[str]
 
 

@@ -20,9 +20,10 @@ def synthetic(key: jax.Array) -> Split:
     Returns:
         Images of shape (256, 32, 32, 1), each with mean 0 and variance 1, and their labels.
 
-    >>> x, y = synthetic(jax.random.key(0))
-    >>> x.shape, y[:4].tolist()
-    ((256, 32, 32, 1), [0, 1, 0, 1])
+    Examples:
+        >>> x, y = synthetic(jax.random.key(0))
+        >>> x.shape, y[:4].tolist()
+        ((256, 32, 32, 1), [0, 1, 0, 1])
     """
     row, column = np.indices((_SIDE, _SIDE))
     ramp = _SIDE * np.minimum(row, column) / (_SIDE - np.abs(row - column))

@@ -21,10 +21,11 @@ def from_tfds(source: Any, *, features: tuple[str, str] | None = None) -> Split:
     Returns:
         `(x, y)`. Inputs that are bytes are scaled to [0, 1].
 
-    >>> source = [{"image": np.full((2, 2, 1), 255, np.uint8), "label": 7}]
-    >>> x, y = from_tfds(source)
-    >>> x.shape, float(x.max()), y.tolist()
-    ((1, 2, 2, 1), 1.0, [7])
+    Examples:
+        >>> source = [{"image": np.full((2, 2, 1), 255, np.uint8), "label": 7}]
+        >>> x, y = from_tfds(source)
+        >>> x.shape, float(x.max()), y.tolist()
+        ((1, 2, 2, 1), 1.0, [7])
     """
     if isinstance(source, Mapping):
         raise TypeError(f"source holds the splits {list(source)}. Pass one of them.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgibbs import _checks, _reals
 from jaxgibbs._guard import Require
-from jaxgibbs._reals import Split
+from jaxgibbs._reals import TwoParts
 from jaxgibbs.discrete import _cellwise
 from jaxgibbs.discrete._scales import same_states
 
@@ -37,8 +37,8 @@ def distribution(value: Any, name: str, like: Any = None, like_name: str = "") -
     return array
 
 
-def energy(value: Any) -> Split:
-    return _reals.split(states(value, "energy"))
+def energy(value: Any) -> TwoParts:
+    return _reals.two_parts(states(value, "energy"))
 
 
 def log_weights(require: Require, values: jax.Array, name: str) -> jax.Array:
@@ -59,12 +59,12 @@ def pair(require: Require, log_p: jax.Array, log_q: jax.Array) -> tuple[jax.Arra
     return log_probabilities(require, log_p, "log_p"), log_probabilities(require, log_q, "log_q")
 
 
-def energies(require: Require, energy: Split) -> Split:
+def energies(require: Require, energy: TwoParts) -> TwoParts:
     """Flat, with +inf as the only value that is not finite."""
     rounded = energy.rounded.ravel()
     require(~jnp.isnan(rounded), "energy holds NaN.")
     require(rounded != -jnp.inf, "energy has no minimum: it holds -inf. +inf forbids a state.")
-    return Split(rounded, jnp.broadcast_to(energy.lost.ravel(), rounded.shape))
+    return TwoParts(rounded, jnp.broadcast_to(energy.lost.ravel(), rounded.shape))
 
 
 def indices(value: Any, name: str) -> Any:

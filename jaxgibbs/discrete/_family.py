@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxgibbs import _memory, _reals
 from jaxgibbs._guard import Require
-from jaxgibbs._reals import Split
+from jaxgibbs._reals import TwoParts
 from jaxgibbs.discrete import _arguments, _cellwise, _measures
 from jaxgibbs.discrete._scales import Scales, same_states
 from jaxgibbs.discrete._steps import Step, whole
@@ -37,7 +37,7 @@ def as_distribution(value: Any, name: str, scales: Scales) -> Any:
     return _arguments.distribution(value, name, scales, "scales")
 
 
-def as_energy(value: Any, scales: Scales) -> Split:
+def as_energy(value: Any, scales: Scales) -> TwoParts:
     energy = _arguments.energy(value)
     same_states(energy.rounded.shape, "energy", scales.shape, "scales")
     return energy
@@ -48,10 +48,12 @@ def stages(scales: Scales, betas: jax.Array, tilts: jax.Array) -> list[tuple[Ste
     return list(zip([*scales.steps, whole(math.prod(coarsest))], betas, tilts, strict=True))
 
 
-def start(require: Require, energy: Split, log_prior: jax.Array | None, beta: jax.Array) -> Level:
-    states, device = energy.rounded.size, jax.local_devices()[0]
+def start(
+    require: Require, energy: TwoParts, log_prior: jax.Array | None, beta: jax.Array
+) -> Level:
+    states = energy.rounded.size
     needed = _WORKING_ARRAYS * states * beta.dtype.itemsize
-    _memory.require(needed, f"Solving over {states:,} states", "Use fewer states.", device)
+    _memory.require_on_device(needed, f"Solving over {states:,} states", "Use fewer states.")
     rounded, lost = _arguments.energies(require, _reals.cast(energy, beta.dtype))
     forbidden = rounded == jnp.inf
     require(~forbidden.all(), "energy is +inf in every state, so no distribution has any mass.")
@@ -100,19 +102,19 @@ def refine(coarse: jax.Array, conditional: jax.Array, step: Step) -> jax.Array:
 
 
 def finish(
-    require: Require, log_p: jax.Array, last: Level, energy: Split, log_prior: jax.Array | None
+    require: Require, log_p: jax.Array, last: Level, energy: TwoParts, log_prior: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:
     """The distribution and its free energy."""
     return log_p.reshape(energy.rounded.shape), last.floor[0] + last.excess[0] + last.offset
 
 
-def affine(energy: Split, multiplier: jax.Array, origin: Split) -> Split:
+def affine(energy: TwoParts, multiplier: jax.Array, origin: TwoParts) -> TwoParts:
     """`multiplier * (energy - origin)`. Forbidden states stay forbidden."""
     energy = _reals.cast(energy, multiplier.dtype)
     forbidden = energy.rounded == jnp.inf
     finite = jnp.where(forbidden, 0, energy.rounded)
     shifted = (finite - origin.rounded) + (energy.lost - origin.lost)
-    return Split(jnp.where(forbidden, jnp.inf, multiplier * shifted), jnp.zeros_like(multiplier))
+    return TwoParts(jnp.where(forbidden, jnp.inf, multiplier * shifted), jnp.zeros_like(multiplier))
 
 
 mean_energy = _measures.mean_energy_of

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxgibbs import _elementary, _reals
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs._reals import Split
+from jaxgibbs._reals import TwoParts
 from jaxgibbs.discrete import _arguments, _cellwise
 from jaxgibbs.discrete._cellwise import on_support, total
 from jaxgibbs.discrete._scales import same_states
@@ -17,8 +17,9 @@ from jaxgibbs.discrete._steps import whole
 def entropy(log_p: Any) -> jax.Array:
     """The Shannon entropy `-sum p log p`, in nats.
 
-    >>> print(f"{entropy(jnp.log(jnp.array([0.5, 0.5, 0.0]))):.4f}")
-    0.6931
+    Examples:
+        >>> print(f"{entropy(jnp.log(jnp.array([0.5, 0.5, 0.0]))):.4f}")
+        0.6931
     """
     return _entropy(_arguments.distribution(log_p, "log_p"))
 
@@ -72,8 +73,8 @@ def kl_of(log_p: jax.Array, log_q: jax.Array) -> jax.Array:
     return jnp.where(unmatched.any(), jnp.inf, total(terms))
 
 
-def mean_energy_of(log_p: jax.Array, energy: Split) -> jax.Array:
-    log_p, values = log_p.ravel(), (energy.rounded + energy.lost).ravel()
+def mean_energy_of(log_p: jax.Array, energy: TwoParts) -> jax.Array:
+    log_p, values = log_p.ravel(), energy.value.ravel()
     infinite = values == jnp.inf
     mean = total(jnp.exp(log_p) * jnp.where(infinite, 0, values))
     return jnp.where((infinite & (log_p > -jnp.inf)).any(), jnp.inf, mean)
@@ -127,7 +128,7 @@ def _log_density(require: Require, log_p: jax.Array, states: jax.Array) -> jax.A
 
 
 @guarded
-def _mean_energy(require: Require, log_p: jax.Array, energy: Split) -> jax.Array:
+def _mean_energy(require: Require, log_p: jax.Array, energy: TwoParts) -> jax.Array:
     log_p, energy = _reals.promote((log_p, energy))
     log_p = _arguments.log_probabilities(require, log_p, "log_p")
     return mean_energy_of(log_p, _arguments.energies(require, energy))

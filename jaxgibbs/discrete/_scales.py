@@ -39,8 +39,9 @@ def decimation(shape: Iterable[int]) -> Scales:
     Args:
         shape: how many values each variable takes.
 
-    >>> [step.coarse_shape for step in decimation((2, 3, 4)).steps]
-    [(2, 3), (2,)]
+    Examples:
+        >>> [step.coarse_shape for step in decimation((2, 3, 4)).steps]
+        [(2, 3), (2,)]
     """
     shape = _checks.whole_numbers(shape, "shape", "(2, 3, 4)")
     kept_axes = range(len(shape) - 1, 0, -1)
@@ -55,8 +56,9 @@ def coarsening(maps: Iterable[Any]) -> Scales:
             cell, and so on. Cells are numbered from 0, and a number that is skipped is an empty
             cell. The maps must be concrete; the result can be passed into `jit`.
 
-    >>> coarsening([[0, 0, 0, 1, 2], [0, 1, 1]]).depth
-    3
+    Examples:
+        >>> coarsening([[0, 0, 0, 1, 2], [0, 1, 1]]).depth
+        3
     """
     steps = tuple(_steps.cells(each, f"maps[{index}]") for index, each in enumerate(maps))
     if not steps:

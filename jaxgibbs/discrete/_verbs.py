@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxgibbs import _reals
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs._reals import Split
+from jaxgibbs._reals import TwoParts
 from jaxgibbs.discrete import _arguments, _cellwise, _family
 from jaxgibbs.discrete._scales import as_step, same_states
 from jaxgibbs.discrete._steps import Step, whole
@@ -19,8 +19,9 @@ def gibbs(energy: Any, log_prior: Any = None, *, temperature: Any = 1.0) -> jax.
     It minimises `E[energy] + temperature * KL(p, prior)`. Without a prior, it minimises
     `E[energy] - temperature * entropy(p)`. An energy of +inf forbids a state.
 
-    >>> print(jnp.exp(gibbs([0.0, jnp.log(3.0), jnp.inf])).round(2))
-    [0.75 0.25 0.  ]
+    Examples:
+        >>> print(jnp.exp(gibbs([0.0, jnp.log(3.0), jnp.inf])).round(2))
+        [0.75 0.25 0.  ]
     """
     energy = _arguments.energy(energy)
     if log_prior is not None:
@@ -31,8 +32,9 @@ def gibbs(energy: Any, log_prior: Any = None, *, temperature: Any = 1.0) -> jax.
 def marginalize(log_p: Any, step: Any) -> jax.Array:
     """The distribution of the cell that a state falls in.
 
-    >>> print(jnp.exp(marginalize(jnp.zeros(4), [0, 0, 0, 1])).round(2))
-    [0.75 0.25]
+    Examples:
+        >>> print(jnp.exp(marginalize(jnp.zeros(4), [0, 0, 0, 1])).round(2))
+        [0.75 0.25]
     """
     log_p = _arguments.distribution(log_p, "log_p")
     return _marginalize(log_p, as_step(step, log_p.shape, "log_p"))
@@ -75,7 +77,7 @@ def tilt(log_p: Any, log_q: Any, weight: Any) -> jax.Array:
 
 @guarded
 def _gibbs(
-    require: Require, energy: Split, log_prior: jax.Array | None, temperature: jax.Array
+    require: Require, energy: TwoParts, log_prior: jax.Array | None, temperature: jax.Array
 ) -> jax.Array:
     beta = 1 / _reals.temperature(require, temperature, _reals.dtype_of((energy, log_prior)))
     level = _family.start(require, energy, log_prior, beta)

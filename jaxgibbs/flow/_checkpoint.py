@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxgibbs import _memory
-from jaxgibbs.flow import _folder, _identity
+from jaxgibbs.flow import _folder, _identity, _responses
 from jaxgibbs.flow._groups import Groups
 from jaxgibbs.flow._job import Job
 from jaxgibbs.flow._optimizer_probe import OptimizerProbe
@@ -56,7 +56,7 @@ class Checkpoint:
     ) -> None:
         self.folder, self._facts, self._steps, self._devices = folder, facts, steps, groups.devices
         self._fingerprints = _identity.fingerprints(job, key)
-        self._responses = _identity.responses(job, key, groups)
+        self._responses = _responses.of(job, key, groups)
         self._optimizer = OptimizerProbe(
             job.optimizer, jax.eval_shape(job.start, key).variables["params"]
         )
@@ -138,7 +138,7 @@ class Checkpoint:
         arrays = _folder.read(self.folder, entry)
         found = _identity.differing_facts(json.loads(arrays["facts"].tobytes()), self._facts)
         if not found:
-            found = _identity.differing_responses(_part(arrays, "response"), self._responses)
+            found = _responses.differing(_part(arrays, "response"), self._responses)
             step = self._optimizer.first_difference(
                 arrays["optimizer_early"], arrays["optimizer_late"]
             )

@@ -39,12 +39,13 @@ def collect(
         steps_per_epoch: how many steps make an epoch. A History knows its own.
         notes: JSON values to keep in the settings.
 
-    >>> from jaxgibbs import datasets, flow, networks
-    >>> train, _ = datasets.load("synthetic")
-    >>> net = networks.mlp((8, 6, 2))
-    >>> found = flow.measure(net, net.init(jax.random.key(0), train[0]), train)
-    >>> collect({0: found, 50: found}, steps_per_epoch=10).epoch.values.tolist()
-    [0.0, 5.0]
+    Examples:
+        >>> from jaxgibbs import datasets, flow, networks
+        >>> train, _ = datasets.load("synthetic")
+        >>> net = networks.mlp((8, 6, 2))
+        >>> found = flow.measure(net, net.init(jax.random.key(0), train[0]), train)
+        >>> collect({0: found, 50: found}, steps_per_epoch=10).epoch.values.tolist()
+        [0.0, 5.0]
     """
     steps_per_epoch = _checks.whole_number(steps_per_epoch, "steps_per_epoch")
     by_seed: Any = runs if isinstance(runs, Sequence) and runs else [runs]

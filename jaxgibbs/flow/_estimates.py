@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import _memory, _sums, information
-from jaxgibbs.flow._plan import Plan
+from jaxgibbs.flow._plan import AXES, Plan
 from jaxgibbs.networks import Layers, Variables
 
 # The names that a result keeps for itself.
 _RESERVED = {
-    *("seed", "step", "epoch", "split", "layer", "width", "estimator"),
-    *("i_y_shuffled", "loss", "accuracy", "diverged"),
+    *AXES,
+    *("epoch", "width", "i_y_shuffled", "loss", "accuracy", "diverged"),
     *information.Information._fields,
     *information.Ceilings._fields,
 }
@@ -27,14 +27,18 @@ def takes_key(function: Callable[..., Any]) -> bool:
     return "key" in inspect.signature(function).parameters
 
 
+def is_ours(function: Any) -> bool:
+    function = function.func if isinstance(function, functools.partial) else function
+    return any(function is each for each in vars(information).values())
+
+
 def whole_layers(plan: Plan, variables: Variables, x: jax.Array) -> Layers:
     """Computed chunk by chunk, so that only layers that are then read take memory."""
     widths = [layer.width for layer in plan.layers]
-    _memory.require(
+    _memory.require_on_device(
         len(x) * (sum(widths) + _WORKING_COPIES * max(widths)) * jnp.result_type(float).itemsize,
         f"Holding {sum(widths):,} units of {len(x):,} examples for the estimators",
         "Choose fewer layers with layers=, or measure on fewer examples. Gibbs alone holds none.",
-        jax.local_devices()[0],
     )
     shapes = jax.eval_shape(plan.net.apply, variables, x)
     names = [name for name, layer in shapes.items() if layer.shape[:1] == x.shape[:1]]
@@ -61,9 +65,8 @@ def estimate(
             raise TypeError(f"{estimator!r} must return an information.Information of scalars.")
         return jnp.stack(found)
 
-    function = estimator.func if isinstance(estimator, functools.partial) else estimator
     # vmap does the work that no label affects only once. A user's own may not allow it.
-    if len(labelings) > 1 and function in vars(information).values():
+    if len(labelings) > 1 and is_ours(estimator):
         return jax.vmap(bits)(jnp.stack(labelings))
     return jnp.stack([bits(labels) for labels in labelings])
 

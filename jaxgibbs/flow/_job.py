@@ -11,10 +11,10 @@ import optax
 
 from jaxgibbs import _checks
 from jaxgibbs._examples import Examples, checked_examples, checked_inputs
-from jaxgibbs.flow import _arguments, _steps
+from jaxgibbs.flow import _arguments, _steps, _strips
 from jaxgibbs.flow._describe import describe, state_names
 from jaxgibbs.flow._loss import mean_loss
-from jaxgibbs.flow._measure import STATIC, Measurement, measure_examples
+from jaxgibbs.flow._measure import STATIC, Measurement, fit_for_chunks, measure_examples
 from jaxgibbs.flow._plan import Plan, Probe, make_plan
 from jaxgibbs.networks import Variables
 from jaxgibbs.networks._network import checked_network
@@ -110,6 +110,7 @@ class Job:
         params = state.variables["params"]
         with jax.default_matmul_precision(self.precision):
             (value, others), grads = jax.value_and_grad(loss, has_aux=True)(params)
+            grads = jax.tree.map(_strips.in_row_order, grads)
             updates, optimizer_state = optimizer_update(
                 self.optimizer,
                 grads,
@@ -201,8 +202,7 @@ def make_job(
             "Under vmap, an rbg key's numbers depend on the other seeds in the batch. "
             'Use jax.random.key(seed, impl="threefry2x32").'
         )
-    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise TypeError(f"optimizer must be one like optax.adam(1e-3), but is {optimizer!r}.")
+    _checks.require_optimizer(optimizer)
     _arguments.require_function_or_none(penalty, "penalty", "penalty(variables, layers, labels)")
     splits = {"train": train} if splits is None else splits
     _arguments.require_names(splits, "splits", '{"train": train, "test": test}')
@@ -223,9 +223,13 @@ def make_job(
             )
         return checked_examples(inputs, data[1], plan.num_classes, name)
 
+    training = checked_split("train", train)
+    measured = [checked_split(name, data) for name, data in splits.items()]
+    largest = max(range(len(measured)), key=lambda index: len(measured[index].x))
+    measured[largest] = fit_for_chunks(plan, None, measured[largest])
     return Job(
-        train=checked_split("train", train),
-        splits=tuple(checked_split(name, data) for name, data in splits.items()),
+        train=training,
+        splits=tuple(measured),
         split_names=tuple(splits),
         plan=plan,
         penalty=penalty,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxgibbs import _labels, _sums
+from jaxgibbs._guard import spoiler
 
 Loss = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -20,5 +21,4 @@ def mean_loss(loss: Loss | None, logits: jax.Array, y: jax.Array) -> jax.Array:
             "loss(logits, labels) must return each example's loss, or their mean, "
             f"but for {len(y)} examples it returned {jax.tree.map(jnp.shape, losses)} as its shape."
         )
-    spoiler = jnp.where((y == _labels.INVALID).any(), jnp.nan, 1.0)
-    return _sums.mean(losses.astype(logits.dtype)) * spoiler
+    return _sums.mean(losses.astype(logits.dtype)) * spoiler((y == _labels.INVALID).any())

@@ -9,15 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, information
+from jaxgibbs import _checks, _memory, information
 from jaxgibbs._examples import Examples, checked_examples, checked_inputs
-from jaxgibbs._sums import Total, map_over_chunks, sum_over_chunks
+from jaxgibbs._guard import Require, guarded
+from jaxgibbs._reals import TwoParts
+from jaxgibbs._sums import CHUNK_ROWS, map_over_chunks, sum_over_chunks
 from jaxgibbs.flow import _estimates
 from jaxgibbs.flow._loss import Loss, mean_loss
 from jaxgibbs.flow._plan import Diagnostic, Plan, Probe, make_plan
 from jaxgibbs.information._ceilings import from_limits, own_limit
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import checked_network
+from jaxgibbs.networks._separate import require_separate_examples
 
 STATIC = {"static": True}
 # Folded into a measurement's key. Each layer's depth is too, and stays far below it.
@@ -85,12 +88,13 @@ def measure(
         key: needed only by estimators that take `key=`. Without it, the baseline has one fixed
             shuffle.
 
-    >>> from jaxgibbs import datasets, networks
-    >>> train, _ = datasets.load("synthetic")
-    >>> net = networks.mlp((8, 6, 2))
-    >>> found = measure(net, net.init(jax.random.key(0), train[0]), train)
-    >>> found.layers, found.i_x.shape
-    (('hidden_1', 'hidden_2', 'logits'), (3, 1))
+    Examples:
+        >>> from jaxgibbs import datasets, networks
+        >>> train, _ = datasets.load("synthetic")
+        >>> net = networks.mlp((8, 6, 2))
+        >>> found = measure(net, net.init(jax.random.key(0), train[0]), train)
+        >>> found.layers, found.i_x.shape
+        (('hidden_1', 'hidden_2', 'logits'), (3, 1))
     """
     net = checked_network(net)
     x = checked_inputs(data, "data")
@@ -110,7 +114,29 @@ def measure(
         if key is None and _estimates.takes_key(function):
             raise TypeError(f"{name!r} is random. Pass key= to measure.")
     key = jax.random.key(0) if key is None else _checks.single_key(key)
-    return measure_examples(key, variables, examples, plan)
+    return measure_examples(key, variables, fit_for_chunks(plan, variables, examples), plan)
+
+
+def fit_for_chunks(plan: Plan, variables: Variables | None, examples: Examples) -> Examples:
+    """Refuses a network whose values would depend on the chunks. None stands for fresh weights."""
+    if len(examples.x) <= CHUNK_ROWS:
+        return examples
+    if variables is None:
+        needed = plan.weights * jnp.result_type(float).itemsize
+        _memory.require_on_device(needed, "One seed's weights", "Use a smaller network.")
+    return examples._replace(y=_labels_unless_mixed(variables, examples, plan=plan))
+
+
+@guarded
+def _labels_unless_mixed(
+    require: Require, variables: Variables | None, examples: Examples, *, plan: Plan
+) -> jax.Array:
+    """Under a trace a refusal makes them invalid, and so makes every measurement NaN."""
+    if variables is None:
+        variables = plan.net.init(jax.random.key(0), examples.x[:1])
+    names = [*(layer.name for layer in plan.layers), "logits"]
+    require_separate_examples(require, plan.net, variables, examples.x, names)
+    return examples.y
 
 
 @functools.partial(jax.jit, static_argnames="plan")
@@ -173,7 +199,7 @@ def measure_examples(
 
 def _summarize(
     plan: Plan, variables: Variables, x: jax.Array, *labelings: jax.Array
-) -> tuple[Total, Total, list[list[information.GibbsState]]]:
+) -> tuple[TwoParts, TwoParts, list[list[information.GibbsState]]]:
     """One chunk's cross-entropy and correct answers, and its Gibbs states by layer and labeling."""
     layers, y = plan.net.apply(variables, x), labelings[0]
     loss = len(y) * mean_loss(None, layers["logits"], y)
@@ -184,7 +210,7 @@ def _summarize(
         [state(layers[layer.name], labels) for labels in labelings]
         for layer in (plan.layers if streams else ())
     ]
-    return Total.of(loss), Total.of(correct), states
+    return TwoParts.of(loss), TwoParts.of(correct), states
 
 
 def _ceilings(plan: Plan, y: jax.Array) -> information.Ceilings:

@@ -11,8 +11,8 @@ def pattern(shape: tuple[int, ...], dtype: Any = jnp.float32) -> jax.Array:
     """Scattered numbers of either sign, from 0.5 to 1 in size."""
     # Multiples of the golden ratio, modulo 1, in exact integer arithmetic.
     bits = jnp.arange(1, math.prod(shape) + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
-    centred = (bits >> 9).astype(jnp.float32) / 2**23 - 0.5
-    return (centred + jnp.copysign(0.5, centred)).astype(dtype).reshape(shape)
+    centered = (bits >> 9).astype(jnp.float32) / 2**23 - 0.5
+    return (centered + jnp.copysign(0.5, centered)).astype(dtype).reshape(shape)
 
 
 def along_pattern(array: jax.Array) -> jax.Array:

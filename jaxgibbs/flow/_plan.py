@@ -15,6 +15,7 @@ from jaxgibbs.flow._loss import Loss
 from jaxgibbs.networks import Layers, Network, Variables
 from jaxgibbs.networks._network import layer_shapes
 
+AXES = ("seed", "step", "split", "layer", "estimator")
 Diagnostic = Callable[..., Any]
 Probe = Callable[[Variables, Layers, jax.Array], Any]
 Named = tuple[tuple[str, Callable[..., Any]], ...]

@@ -14,11 +14,11 @@ import numpy as np
 
 from jaxgibbs.flow._files import FORMAT_VERSION
 from jaxgibbs.flow._measure import Measurement
+from jaxgibbs.flow._plan import AXES
 
 if TYPE_CHECKING:
     import xarray as xr
 
-AXES = ("seed", "step", "split", "layer", "estimator")
 _LIBRARIES = ("jaxgibbs", "jax", "jaxlib", "flax", "optax", "numpy", "xarray")
 _NAMES_AND_UNITS = {
     "i_x": ("I(X;F)", "bits"),

@@ -63,14 +63,15 @@ def run(
     Returns:
         The variables after the last epoch, and the `History`.
 
-    >>> from jaxgibbs import datasets, networks
-    >>> train, _ = datasets.load("synthetic")
-    >>> variables, history = run(
-    ...     jax.random.key(0), networks.mlp((8, 6, 2)), train,
-    ...     optimizer=optax.adam(0.01), epochs=3, batch_size=None,
-    ... )
-    >>> history.step.tolist(), history.i_x.shape
-    ([0, 1, 2, 3], (4, 1, 3, 1))
+    Examples:
+        >>> from jaxgibbs import datasets, networks
+        >>> train, _ = datasets.load("synthetic")
+        >>> variables, history = run(
+        ...     jax.random.key(0), networks.mlp((8, 6, 2)), train,
+        ...     optimizer=optax.adam(0.01), epochs=3, batch_size=None,
+        ... )
+        >>> history.step.tolist(), history.i_x.shape
+        ([0, 1, 2, 3], (4, 1, 3, 1))
     """
     key = _checks.single_key(key)
     job = make_job(

@@ -13,8 +13,9 @@ _MOST_STEPS = np.iinfo(np.int32).max - 1
 def steps_per_epoch(examples: int, batch_size: int | None) -> int:
     """The optimiser steps in one epoch. A last, smaller batch is a step of its own.
 
-    >>> steps_per_epoch(60_000, 128), steps_per_epoch(256, None)
-    (469, 1)
+    Examples:
+        >>> steps_per_epoch(60_000, 128), steps_per_epoch(256, None)
+        (469, 1)
     """
     examples = _checks.whole_number(examples, "examples")
     if batch_size is None:
@@ -27,8 +28,9 @@ def log_steps(last_step: int, count: int = 50) -> np.ndarray:
 
     Where that spacing is finer than one step, every step is taken.
 
-    >>> log_steps(1000, 5).tolist()
-    [0, 1, 10, 100, 1000]
+    Examples:
+        >>> log_steps(1000, 5).tolist()
+        [0, 1, 10, 100, 1000]
     """
     last_step = _checks.whole_number(last_step, "last_step", minimum=0)
     count = _checks.whole_number(count, "count", minimum=2)

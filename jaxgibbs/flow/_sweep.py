@@ -105,14 +105,15 @@ def sweep(
         DivergenceWarning: if a seed's weights or loss stop being finite. Its values are then NaN.
         RuntimeWarning: if an estimator refuses a layer's values, and so gives NaN.
 
-    >>> from jaxgibbs import datasets, networks
-    >>> train, _ = datasets.load("synthetic")
-    >>> result = sweep(
-    ...     jax.random.key(0), networks.mlp((8, 6, 2)), train,
-    ...     optimizer=optax.adam(0.01), epochs=3, batch_size=None, seeds=4, progress=False,
-    ... )
-    >>> dict(result.i_x.sizes)
-    {'seed': 4, 'step': 4, 'split': 1, 'layer': 3, 'estimator': 1}
+    Examples:
+        >>> from jaxgibbs import datasets, networks
+        >>> train, _ = datasets.load("synthetic")
+        >>> result = sweep(
+        ...     jax.random.key(0), networks.mlp((8, 6, 2)), train,
+        ...     optimizer=optax.adam(0.01), epochs=3, batch_size=None, seeds=4, progress=False,
+        ... )
+        >>> dict(result.i_x.sizes)
+        {'seed': 4, 'step': 4, 'split': 1, 'layer': 3, 'estimator': 1}
     """
     key = _checks.single_key(key)
     if _checks.is_traced(key):

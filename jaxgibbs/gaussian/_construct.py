@@ -22,8 +22,9 @@ def from_covariance(mean: Any, covariance: Any) -> Gaussian:
         covariance: a symmetric positive definite matrix. A vector of variances, or one scalar for
             every coordinate, gives a diagonal Gaussian.
 
-    >>> print(from_covariance(0.0, [4.0, 0.25]).covariance)
-    [4.   0.25]
+    Examples:
+        >>> print(from_covariance(0.0, [4.0, 0.25]).covariance)
+        [4.   0.25]
     """
     return _from_covariance(*_moments(mean, covariance, "covariance"))
 
@@ -31,9 +32,10 @@ def from_covariance(mean: Any, covariance: Any) -> Gaussian:
 def from_precision(mean: Any, precision: Any) -> Gaussian:
     """The Gaussian whose covariance is the inverse of `precision`. Shapes as in `from_covariance`.
 
-    >>> print((3 * from_precision(0.0, [[2.0, 1.0], [1.0, 2.0]]).covariance).round(4))
-    [[ 2. -1.]
-     [-1.  2.]]
+    Examples:
+        >>> print((3 * from_precision(0.0, [[2.0, 1.0], [1.0, 2.0]]).covariance).round(4))
+        [[ 2. -1.]
+         [-1.  2.]]
     """
     return _from_precision(*_moments(mean, precision, "precision"))
 
@@ -44,9 +46,10 @@ def gibbs(energy: Energy, prior: Gaussian | None = None, *, temperature: Any = 1
     It minimises `E[energy] + temperature * KL(p, prior)`. Without a prior, it minimises
     `E[energy] - temperature * entropy(p)`, and the Hessian must be positive definite.
 
-    >>> p = gibbs(Quadratic(hessian=[3.0], linear=[2.0]), from_covariance([0.0], [1.0]))
-    >>> print(p.mean.round(4), p.covariance.round(4))
-    [0.5] [0.25]
+    Examples:
+        >>> p = gibbs(Quadratic(hessian=[3.0], linear=[2.0]), from_covariance([0.0], [1.0]))
+        >>> print(p.mean.round(4), p.covariance.round(4))
+        [0.5] [0.25]
     """
     energy = _energies.checked(energy)
     if prior is not None:

@@ -62,7 +62,7 @@ def sample(key: jax.Array, p: Gaussian, shape: Any = ()) -> jax.Array:
     """Independent draws, in an array of shape `(*shape, P)`. Gradients pass through them."""
     p = checked(p, "p")
     shape = (*_reals.sample_shape(shape), p.mean.size)
-    return _colour(p, jax.random.normal(_checks.single_key(key), shape, p.mean.dtype))
+    return _color(p, jax.random.normal(_checks.single_key(key), shape, p.mean.dtype))
 
 
 def log_density(p: Gaussian, points: Any) -> jax.Array:
@@ -110,11 +110,10 @@ def pair(require: Require, p: Gaussian, q: Gaussian) -> tuple[Gaussian, Gaussian
 
 def require_memory(matrices: float, size: int, dtype: Any, what: str) -> None:
     """Refuses work that holds this many square matrices at once, if they cannot fit."""
-    _memory.require(
+    _memory.require_on_device(
         int(matrices * size**2 * jnp.dtype(dtype).itemsize),
         f"{what} over {size:,} coordinates",
         "A diagonal hessian with a diagonal prior under decimation needs no matrix.",
-        jax.local_devices()[0],
     )
 
 
@@ -135,7 +134,7 @@ def _precision(root: jax.Array) -> jax.Array:
 
 
 @guarded
-def _colour(require: Require, p: Gaussian, noise: jax.Array) -> jax.Array:
+def _color(require: Require, p: Gaussian, noise: jax.Array) -> jax.Array:
     p = prepared(require, p, "p", noise.dtype)
     return _roots.rowwise(p.mean, noise) + _roots.solve(p.precision_root, noise)
 

@@ -107,7 +107,7 @@ def scaled(energy: Energy, multiplier: jax.Array) -> Energy:
     return type(energy)(factor * energy[0], factor * energy[1], multiplier * energy.constant)
 
 
-def recentred(energy: Energy, origin: jax.Array) -> Energy:
+def recentered(energy: Energy, origin: jax.Array) -> Energy:
     """The energy as a function of `w - origin`. Its value at 0 is that of `energy` at `origin`."""
     if isinstance(energy, LeastSquares):
         return energy._replace(target=energy.target - energy.jacobian @ origin)

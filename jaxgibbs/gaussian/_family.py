@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxgibbs import _reals
 from jaxgibbs._guard import Require
-from jaxgibbs._reals import Split
+from jaxgibbs._reals import TwoParts
 from jaxgibbs.gaussian import _accuracy, _distribution, _energies, _measures, _roots, _verbs
 from jaxgibbs.gaussian._conditional import Conditional, with_prior, without_prior
 from jaxgibbs.gaussian._distribution import Gaussian
@@ -63,7 +63,7 @@ def start(require: Require, energy: Energy, prior: Gaussian | None, beta: jax.Ar
     if prior is None:
         return Level(energy, jnp.ones(_energies.size(energy), beta.dtype), None)
     prior = _distribution.prepared(require, prior, "The prior", beta.dtype)
-    energy = _energies.whitened(_energies.recentred(energy, prior.mean), prior.precision_root)
+    energy = _energies.whitened(_energies.recentered(energy, prior.mean), prior.precision_root)
     steepest = jnp.maximum(abs(_energies.curvatures(energy)), abs(_energies.slope(energy))).max()
     least_beta = jnp.finfo(beta.dtype).eps ** 2 * jnp.minimum(beta, 1 / steepest)
     return Level(energy, _roots.inverse(prior.precision_root), jax.lax.stop_gradient(least_beta))
@@ -148,7 +148,7 @@ def as_gaussian(
     return Gaussian(mean, root)
 
 
-def affine(energy: Energy, multiplier: jax.Array, origin: Split) -> Energy:
+def affine(energy: Energy, multiplier: jax.Array, origin: TwoParts) -> Energy:
     """`multiplier * (energy - origin)`."""
     wide = _reals.cast(energy, multiplier.dtype)
     constant = (wide.constant - origin.rounded) - origin.lost

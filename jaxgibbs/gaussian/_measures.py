@@ -67,7 +67,7 @@ def rounding_terms(p: Gaussian) -> jax.Array:
 
 def mean_energy_of(p: Gaussian, energy: Energy) -> jax.Array:
     energy = _energies.prepared(Require(), energy, p.mean.dtype)
-    at_mean = _energies.value_at_zero(_energies.recentred(energy, p.mean))
+    at_mean = _energies.value_at_zero(_energies.recentered(energy, p.mean))
     return at_mean + _energies.mean_curvature(energy, p.precision_root) / 2
 
 
@@ -149,7 +149,7 @@ def _mean_energy(require: Require, p: Gaussian, energy: Energy) -> jax.Array:
     value, variances = mean_energy_of(p, energy), _distribution.variance_of(p.precision_root)
     error = _energies.value_error(energy, p.mean, variances, given_dtype)
     # A mean can be zero, so one within the energy's own spread is judged against that.
-    slopes = _energies.slope(_energies.recentred(energy, p.mean)) * jnp.sqrt(variances)
+    slopes = _energies.slope(_energies.recentered(energy, p.mean)) * jnp.sqrt(variances)
     spread = abs(_energies.mean_curvature(energy, p.precision_root)) + _accuracy.norm(slopes)
     require(
         error <= _accuracy.TOLERANCE * (abs(value) + spread),

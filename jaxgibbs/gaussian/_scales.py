@@ -84,8 +84,9 @@ def decimation(block_sizes: Iterable[int]) -> Scales:
         block_sizes: the length of each block. For a network: each layer's number of weights, from
             the input side.
 
-    >>> decimation((100, 30, 10)).sizes
-    (140, 130, 100)
+    Examples:
+        >>> decimation((100, 30, 10)).sizes
+        (140, 130, 100)
     """
     blocks = _checks.whole_numbers(block_sizes, "block_sizes", "(100, 100, 100)")
     sizes = tuple(itertools.accumulate(blocks))[::-1]
@@ -120,8 +121,9 @@ def average_pooling(shape: Iterable[int], *, depth: int, window: int | Iterable[
         window: its side, or one side per axis; 1 leaves an axis such as colour alone. A window
             that overhangs the edge takes the mean of what it covers.
 
-    >>> average_pooling((8, 8), depth=3).sizes
-    (64, 16, 4)
+    Examples:
+        >>> average_pooling((8, 8), depth=3).sizes
+        (64, 16, 4)
     """
     shape = _checks.whole_numbers(shape, "shape", "(8, 8)")
     sides = window if isinstance(window, Iterable) else [window] * len(shape)

@@ -31,8 +31,10 @@ def adaptive_binned(
         num_classes: needed only when the labels are traced.
         bins: how many. Each holds the same number of distinct values, give or take one.
 
-    >>> [round(float(bits), 3) for bits in adaptive_binned([1, 2, 3, 1000], [0, 0, 1, 1], bins=2)]
-    [1.0, 1.0, 0.0]
+    Examples:
+        >>> found = adaptive_binned([1, 2, 3, 1000], [0, 0, 1, 1], bins=2)
+        >>> [round(float(bits), 3) for bits in found]
+        [1.0, 1.0, 0.0]
     """
     matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
     if _checks.whole_number(bins, "bins") > _MOST_BINS:

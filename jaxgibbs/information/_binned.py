@@ -52,8 +52,9 @@ def binned(
         ValueError: for an activation outside `range`, since none is clipped. Under a trace the
             result is NaN instead.
 
-    >>> [round(float(bits), 3) for bits in binned([1, 2, 3, 4], [0, 0, 1, 1])]
-    [2.0, 1.0, 1.0]
+    Examples:
+        >>> [round(float(bits), 3) for bits in binned([1, 2, 3, 4], [0, 0, 1, 1])]
+        [2.0, 1.0, 1.0]
     """
     array = _checks.real_rows(activations, "activations")
     matrix, indices, num_classes = _arguments.checked(array, labels, num_classes)

@@ -46,11 +46,12 @@ def bottleneck_curve(
             or twice the values of Y, whichever is more.
         iterations: the most for one beta.
 
-    The label is one of the input's two bits, so the curve turns at (1, 1):
+    Examples:
+        The label is one of the input's two bits, so the curve turns at (1, 1):
 
-    >>> curve = bottleneck_curve([[1, 0], [1, 0], [0, 1], [0, 1]], [0.5, 2])
-    >>> curve.i_x.round(3).tolist(), curve.i_y.round(3).tolist()
-    ([0.0, 1.0], [0.0, 1.0])
+        >>> curve = bottleneck_curve([[1, 0], [1, 0], [0, 1], [0, 1]], [0.5, 2])
+        >>> curve.i_x.round(3).tolist(), curve.i_y.round(3).tolist()
+        ([0.0, 1.0], [0.0, 1.0])
     """
     joint = _reals.array(joint, "joint")
     if joint.ndim != 2 or joint.size == 0:
@@ -61,11 +62,10 @@ def bottleneck_curve(
     clusters = max(_DEFAULT_CLUSTERS, 2 * joint.shape[1]) if clusters is None else clusters
     clusters = min(_checks.whole_number(clusters, "clusters"), len(joint))
     dtype = _reals.dtype_of(joint)
-    _memory.require(
+    _memory.require_on_device(
         _ARRAYS_HELD * len(joint) * clusters * dtype.itemsize,
         f"A channel from {len(joint):,} values to {clusters:,} clusters",
         "Use fewer clusters.",
-        jax.local_devices()[0],
     )
     iterations = _checks.whole_number(iterations, "iterations")
     arrays = _reals.cast((joint, betas.reshape(-1)), dtype)

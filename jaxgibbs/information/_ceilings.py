@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import _checks, _labels, _sums
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._guard import Require, guarded, spoiler
+from jaxgibbs._reals import TwoParts
 from jaxgibbs.information import _arguments
 from jaxgibbs.information._estimator import Estimator
 
@@ -66,9 +67,10 @@ def ceilings(
             limited by the examples alone.
         num_classes: needed only when the labels are traced.
 
-    >>> from jaxgibbs.information import gibbs
-    >>> [float(bits) for bits in ceilings(jnp.ones((8, 4)), [0, 1] * 4, estimator=gibbs)]
-    [3.0, 2.0, 1.0, 2.0, 1.0]
+    Examples:
+        >>> from jaxgibbs.information import gibbs
+        >>> [float(bits) for bits in ceilings(jnp.ones((8, 4)), [0, 1] * 4, estimator=gibbs)]
+        [3.0, 2.0, 1.0, 2.0, 1.0]
     """
     activations = _checks.real_rows(activations, "activations")
     indices, num_classes = _arguments.labels_and_classes(labels, num_classes)
@@ -96,9 +98,8 @@ def from_limits(
 ) -> Ceilings:
     """For any arrays of widths and of estimators' own limits."""
 
-    def count(chunk: jax.Array) -> _sums.Total:
-        valid = jnp.where(chunk == _labels.INVALID, jnp.nan, 1.0)
-        return _sums.Total.of(jnp.zeros(num_classes).at[chunk].add(valid))
+    def count(chunk: jax.Array) -> TwoParts:
+        return TwoParts.of(jnp.zeros(num_classes).at[chunk].add(spoiler(chunk == _labels.INVALID)))
 
     shares = _sums.sum_over_chunks(count, indices).value / len(indices)
     require(shares >= 0, "A label lies outside range(num_classes).")

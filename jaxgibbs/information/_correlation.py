@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxgibbs import _memory, _sums
 from jaxgibbs._guard import Require, guarded
+from jaxgibbs._reals import TwoParts
 from jaxgibbs.information import _arguments
 from jaxgibbs.information._pairs import sum_over_pairs
 
@@ -29,15 +30,15 @@ def correlation_matrix(activations: Any) -> jax.Array:
 
     An example whose units are all equal has no correlation, so its row and column are NaN.
 
-    >>> correlation_matrix([[1, 2, 3], [6, 4, 2]]).round(3).tolist()
-    [[1.0, -1.0], [-1.0, 1.0]]
+    Examples:
+        >>> correlation_matrix([[1, 2, 3], [6, 4, 2]]).round(3).tolist()
+        [[1.0, -1.0], [-1.0, 1.0]]
     """
     matrix = _arguments.activation_matrix(activations)
-    _memory.require(
+    _memory.require_on_device(
         2 * len(matrix) ** 2 * matrix.dtype.itemsize,
         f"The correlation matrix of {len(matrix):,} examples",
         "Use fewer examples, or take its means with information.correlations.",
-        jax.local_devices()[0],
     )
     return _correlation_matrix(matrix)
 
@@ -57,8 +58,9 @@ def correlations(
         absolute: whether to average magnitudes, as the paper's matrices show them. The time is
             then quadratic.
 
-    >>> [round(float(r), 3) for r in correlations([[1, 2], [0, 5], [3, 1]], [0, 0, 1])]
-    [1.0, -1.0]
+    Examples:
+        >>> [round(float(r), 3) for r in correlations([[1, 2], [0, 5], [3, 1]], [0, 0, 1])]
+        [1.0, -1.0]
     """
     matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
     return _correlations(matrix, indices, num_classes=num_classes, absolute=bool(absolute))
@@ -95,8 +97,8 @@ def _correlations(
         same, different = (len(rows) * _sums.mean(sums) for sums in (of_own, of_any - of_own))
     else:
         # A sum of products over pairs is the product of two sums.
-        def by_class(rows: jax.Array, indices: jax.Array) -> _sums.Total:
-            return _sums.Total.of(jax.nn.one_hot(indices, num_classes, dtype=rows.dtype).T @ rows)
+        def by_class(rows: jax.Array, indices: jax.Array) -> TwoParts:
+            return TwoParts.of(jax.nn.one_hot(indices, num_classes, dtype=rows.dtype).T @ rows)
 
         sums = _sums.sum_over_chunks(by_class, rows, indices).value
         same = jnp.square(sums).sum() - sizes.sum()

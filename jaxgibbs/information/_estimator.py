@@ -27,6 +27,7 @@ class Information(NamedTuple):
 
 
 Estimator = Callable[..., Information]
+"""`f(activations, labels, *, num_classes)`. A random one takes `key=` too."""
 
 
 def from_nats(i_y: jax.Array, i_xbar: jax.Array) -> Information:

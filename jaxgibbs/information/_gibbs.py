@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgibbs import _checks, _labels
-from jaxgibbs._sums import Total, add_totals, nonnegative_sum, sum_over_chunks
+from jaxgibbs._guard import spoiler
+from jaxgibbs._reals import TwoParts
+from jaxgibbs._sums import add_totals, nonnegative_sum, sum_over_chunks
 from jaxgibbs.information._arguments import activation_matrix, checked
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._estimator import Information
@@ -40,9 +42,9 @@ class GibbsState(NamedTuple):
         entropy: the sum of their entropies, in nats.
     """
 
-    examples: Total
-    probabilities: Total
-    entropy: Total
+    examples: TwoParts
+    probabilities: TwoParts
+    entropy: TwoParts
 
     def merge(self, other: "GibbsState") -> "GibbsState":
         """The state of both sets of examples together. Rounding does not build up."""
@@ -80,8 +82,9 @@ def gibbs_log_probs(activations: Any) -> jax.Array:
     Returns:
         Log-probabilities of shape (examples, units).
 
-    >>> np.exp(gibbs_log_probs([[0.0, 0.0], [50.0, 0.0]])).round(3).tolist()
-    [[0.5, 0.5], [1.0, 0.0]]
+    Examples:
+        >>> np.exp(gibbs_log_probs([[0.0, 0.0], [50.0, 0.0]])).round(3).tolist()
+        [[0.5, 0.5], [1.0, 0.0]]
     """
     matrix = activation_matrix(activations)
     log_probs = jax.nn.log_softmax(matrix)
@@ -110,10 +113,11 @@ def gibbs(activations: Any, labels: Any, *, num_classes: int | None = None) -> I
         ValueError: for a label out of range or an activation that is NaN or +inf. Under a trace
             the result is NaN instead.
 
-    Four examples each pick a unit of their own, in two classes:
+    Examples:
+        Four examples each pick a unit of their own, in two classes:
 
-    >>> [round(float(bits), 3) for bits in gibbs(50 * np.eye(4), [0, 1, 0, 1])]
-    [2.0, 1.0, 1.0]
+        >>> [round(float(bits), 3) for bits in gibbs(50 * np.eye(4), [0, 1, 0, 1])]
+        [2.0, 1.0, 1.0]
     """
     return _checked_state(activations, labels, num_classes).information()
 
@@ -121,8 +125,9 @@ def gibbs(activations: Any, labels: Any, *, num_classes: int | None = None) -> I
 def gibbs_entropies(activations: Any, labels: Any, *, num_classes: int | None = None) -> Entropies:
     """H(F), H(F|X) and H(F|Y) of a layer's Gibbs measure, in nats. Arguments are as in `gibbs`.
 
-    >>> [round(float(nats), 3) for nats in gibbs_entropies(50 * np.eye(4), [0, 1, 0, 1])]
-    [1.386, 0.0, 0.693]
+    Examples:
+        >>> [round(float(nats), 3) for nats in gibbs_entropies(50 * np.eye(4), [0, 1, 0, 1])]
+        [1.386, 0.0, 0.693]
     """
     return _checked_state(activations, labels, num_classes).entropies()
 
@@ -138,10 +143,11 @@ def gibbs_state(
         num_classes: required, since one batch may lack some classes.
         where: (examples,) booleans. Rows marked False, such as padding, are ignored.
 
-    >>> first = gibbs_state([[50.0, 0.0]], [0], num_classes=2)
-    >>> second = gibbs_state([[0.0, 50.0]], [1], num_classes=2)
-    >>> round(float(first.merge(second).information().i_y), 3)
-    1.0
+    Examples:
+        >>> first = gibbs_state([[50.0, 0.0]], [0], num_classes=2)
+        >>> second = gibbs_state([[0.0, 50.0]], [1], num_classes=2)
+        >>> round(float(first.merge(second).information().i_y), 3)
+        1.0
     """
     num_classes = _checks.whole_number(num_classes, "num_classes")
     if where is not None:
@@ -198,12 +204,12 @@ def _state(
         # A product with one-hot rows is both faster and more accurate than a scatter.
         shares = jax.nn.one_hot(indices, num_classes, dtype=rows.dtype)
         table = jnp.matmul((shares * (counts / partition)[:, None]).T, weights, precision="highest")
-        return GibbsState(Total.of(counts.sum()), Total.of(table), entropy)
+        return GibbsState(TwoParts.of(counts.sum()), TwoParts.of(table), entropy)
 
     state = sum_over_chunks(summarize, matrix, indices, counts)
     # Applied last, since XLA turns a product with one-hot rows into a select, which drops NaN.
-    spoiler = jnp.where((indices == _labels.INVALID).any(), jnp.nan, 1)
-    return jax.tree.map(lambda leaf: leaf * spoiler, state)
+    factor = spoiler((indices == _labels.INVALID).any())
+    return jax.tree.map(lambda leaf: leaf * factor, state)
 
 
 _merge = jax.jit(add_totals)

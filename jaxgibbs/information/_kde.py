@@ -33,8 +33,9 @@ def kde(
         variance: of the noise on each unit.
         bound: which of the two.
 
-    >>> [round(float(bits), 3) for bits in kde([0, 0, 5, 10], [0, 0, 1, 1])]
-    [1.5, 1.0, 0.5]
+    Examples:
+        >>> [round(float(bits), 3) for bits in kde([0, 0, 5, 10], [0, 0, 1, 1])]
+        [1.5, 1.0, 0.5]
     """
     matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
     variance = _reals.positive(variance, "variance")

@@ -55,19 +55,19 @@ def matrix_renyi(
     Raises:
         ValueError: if rounding leaves over 0.01 bits in doubt, as it can at orders below 1.
 
-    >>> [round(float(bits), 3) for bits in matrix_renyi([0, 0, 5, 10], [0, 0, 1, 1], width=1)]
-    [1.5, 1.0, 0.5]
+    Examples:
+        >>> [round(float(bits), 3) for bits in matrix_renyi([0, 0, 5, 10], [0, 0, 1, 1], width=1)]
+        [1.5, 1.0, 0.5]
     """
     matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
     order = _reals.positive(order, "order")
     width = None if width is None else _reals.positive(width, "width")
     blocks = _blocks(len(matrix), block_size)
     size = -(-len(matrix) // blocks)
-    _memory.require(
+    _memory.require_on_device(
         _MATRICES_HELD * size**2 * matrix.dtype.itemsize,
         f"matrix_renyi on blocks of {size:,} examples",
         "Lower block_size.",
-        jax.local_devices()[0],
     )
     return _matrix_renyi(matrix, indices, order, width, blocks=blocks, num_classes=num_classes)
 

@@ -36,9 +36,10 @@ def noisy_channel(
         variance: of the noise on each unit.
         draws: of noise for each example. By default, the fewest that make 4,096 in all.
 
-    >>> found = noisy_channel([0, 0, 5, 10], [0, 0, 1, 1], key=jax.random.key(0))
-    >>> [round(float(bits), 3) for bits in found]
-    [1.5, 1.0, 0.5]
+    Examples:
+        >>> found = noisy_channel([0, 0, 5, 10], [0, 0, 1, 1], key=jax.random.key(0))
+        >>> [round(float(bits), 3) for bits in found]
+        [1.5, 1.0, 0.5]
     """
     matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
     variance = _reals.positive(variance, "variance")

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgibbs._batching import batch_max
+
 # A CPU's tile stays in cache. An accelerator asks the host before each, so it takes few.
 _CPU_TILE_ROWS, _ACCELERATOR_TILE_ROWS = 512, 4096
 
@@ -62,14 +64,3 @@ def sum_over_pairs(
     totals, _ = jax.lax.scan(add_tile, jnp.zeros((count, 2, size), dtype), pairs)
     of_any, of_own = totals.swapaxes(0, 1).reshape(2, -1)[:, :examples]
     return of_any, of_own
-
-
-@jax.custom_batching.custom_vmap
-def batch_max(choice: jax.Array) -> jax.Array:
-    """The greatest choice in a vmapped batch. A branch on it runs one side, where vmap runs all."""
-    return choice
-
-
-@batch_max.def_vmap
-def _(size: int, batched: list[bool], choice: jax.Array) -> tuple[jax.Array, bool]:
-    return batch_max(choice.max(axis=0)), False

@@ -38,11 +38,12 @@ def weight_conditions(inputs: Any, kernel: Any, bias: Any = None) -> WeightCondi
         kernel: (inputs, units), as Flax holds it. Transpose PyTorch's.
         bias: (units,), or None for zeros.
 
-    Orthogonal weights, with biases that make up for their sums:
+    Examples:
+        Orthogonal weights, with biases that make up for their sums:
 
-    >>> found = weight_conditions([[0.5, 0.5]], kernel=[[2, 0], [0, 4]], bias=[-1, -2])
-    >>> float(found.overlap), float(found.slope), float(found.required_slope)
-    (0.0, -0.5, -0.5)
+        >>> found = weight_conditions([[0.5, 0.5]], kernel=[[2, 0], [0, 4]], bias=[-1, -2])
+        >>> float(found.overlap), float(found.slope), float(found.required_slope)
+        (0.0, -0.5, -0.5)
     """
     inputs, kernel = _checks.real_rows(inputs, "inputs"), _reals.array(kernel, "kernel")
     fan_in = {inputs.shape[-1], inputs.size // len(inputs)}

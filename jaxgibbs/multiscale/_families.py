@@ -6,7 +6,7 @@ import jax
 
 from jaxgibbs import discrete, gaussian
 from jaxgibbs._guard import Require
-from jaxgibbs._reals import Split
+from jaxgibbs._reals import TwoParts
 from jaxgibbs.discrete import _family as discrete_family
 from jaxgibbs.gaussian import _family as gaussian_family
 
@@ -41,7 +41,7 @@ class Family(Protocol):
     ) -> tuple[Any, jax.Array]:
         """The distribution as users hold it, and the free energy."""
 
-    def affine(self, energy: Any, multiplier: jax.Array, origin: Split) -> Any:
+    def affine(self, energy: Any, multiplier: jax.Array, origin: TwoParts) -> Any:
         """`multiplier * (energy - origin)`."""
 
     def mean_energy(self, p: Any, energy: Any, /) -> jax.Array:

@@ -47,8 +47,9 @@ def schedule(temperature: Any, alpha: Any, depth: int | None = None) -> Schedule
         alpha: in [0, 1]. A scalar, or one value for each coarser scale.
         depth: the number of scales. It may be left out if `alpha` has one value for each.
 
-    >>> print(schedule(temperature=1.0, alpha=0.5, depth=4).temperatures)
-    [1. 1. 2. 4.]
+    Examples:
+        >>> print(schedule(temperature=1.0, alpha=0.5, depth=4).temperatures)
+        [1. 1. 2. 4.]
     """
     temperature, alpha = _reals.scalar(temperature, "temperature"), _reals.array(alpha, "alpha")
     if depth is None and alpha.ndim == 0:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxgibbs import _reals, gaussian
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs._reals import Split
+from jaxgibbs._reals import TwoParts
 from jaxgibbs.multiscale import _entropies, _schedule, _search
 from jaxgibbs.multiscale._families import Scales, family_of
 from jaxgibbs.multiscale._schedule import Schedule
@@ -63,11 +63,12 @@ def min_relative_entropy(
         mean_energy: if given, the entropy term alone is optimised, among distributions with this
             mean energy. That is the answer above for `multiplier * energy`, at one multiplier.
 
-    >>> from jaxgibbs import discrete
-    >>> energy, prior = jnp.array([[0.0, 9.0], [5.0, 9.0]]), jnp.zeros((2, 2))
-    >>> solution = min_relative_entropy(energy, prior, [1.0, 9.0], discrete.decimation((2, 2)))
-    >>> print(jnp.exp(solution.marginals[1]).round(2))  # at one scale it would be [0.99 0.01]
-    [0.62 0.38]
+    Examples:
+        >>> from jaxgibbs import discrete
+        >>> energy, prior = jnp.array([[0.0, 9.0], [5.0, 9.0]]), jnp.zeros((2, 2))
+        >>> solution = min_relative_entropy(energy, prior, [1.0, 9.0], discrete.decimation((2, 2)))
+        >>> print(jnp.exp(solution.marginals[1]).round(2))  # at one scale it would be [0.99 0.01]
+        [0.62 0.38]
     """
     prior = family_of(scales).as_distribution(prior, "prior", scales)
     return _solution(energy, prior, temperatures, scales, mean_energy)
@@ -78,7 +79,7 @@ def _solution(energy: Any, prior: Any, temperatures: Any, scales: Scales, target
     temperatures = _schedule.checked(temperatures, scales.depth)
     if target is None:
         return Solution(*_unconstrained(energy, prior, temperatures, scales), scales)
-    target = _reals.split(_reals.scalar(target, "mean_energy"))
+    target = _reals.two_parts(_reals.scalar(target, "mean_energy"))
     return Solution(*_constrained(energy, prior, temperatures, scales, target), scales)
 
 
@@ -116,7 +117,7 @@ def _unconstrained(
 
 @guarded
 def _constrained(
-    require: Require, energy: Any, prior: Any, temperatures: Any, scales: Scales, target: Split
+    require: Require, energy: Any, prior: Any, temperatures: Any, scales: Scales, target: TwoParts
 ) -> tuple[Any, jax.Array, jax.Array]:
     family, dtype = family_of(scales), _reals.dtype_of((energy, prior))
     schedule = _schedule.as_schedule(require, temperatures, dtype)
@@ -139,7 +140,7 @@ def _constrained(
     if isinstance(energy, gaussian.LeastSquares):
         unmet += " For a negative multiple, give the energy as a Quadratic."
     # If no multiple could be solved at all, the plain problem's error names the cause.
-    require(found | ~jnp.isfinite(miss), unmet, target.rounded + target.lost, miss)
+    require(found | ~jnp.isfinite(miss), unmet, target.value, miss)
     distribution, free_energy = solve(require, jnp.where(found, multiplier, 1))
-    require(found, unmet, target.rounded + target.lost, miss)
-    return distribution, free_energy + multiplier * (target.rounded + target.lost), multiplier
+    require(found, unmet, target.value, miss)
+    return distribution, free_energy + multiplier * target.value, multiplier

@@ -31,11 +31,12 @@ def mlp(
         activation: applied to every layer but the last.
         initializer: draws the weights; LeCun truncated normal by default. Biases start at 0.
 
-    >>> net = mlp((96, 32, 10), activation=jax.nn.tanh)
-    >>> images = jnp.zeros((5, 28, 28, 1))
-    >>> layers = net.apply(net.init(jax.random.key(0), images), images)
-    >>> {name: layer.shape for name, layer in layers.items()}
-    {'hidden_1': (5, 96), 'hidden_2': (5, 32), 'logits': (5, 10)}
+    Examples:
+        >>> net = mlp((96, 32, 10), activation=jax.nn.tanh)
+        >>> images = jnp.zeros((5, 28, 28, 1))
+        >>> layers = net.apply(net.init(jax.random.key(0), images), images)
+        >>> {name: layer.shape for name, layer in layers.items()}
+        {'hidden_1': (5, 96), 'hidden_2': (5, 32), 'logits': (5, 10)}
     """
     widths = _checks.whole_numbers(widths, "widths", "(96, 32, 10)")
     for name, function, example in [
@@ -62,9 +63,10 @@ def residual(depth: int, *, weight_variance: float = 0.1) -> Network:
         depth: the number of weight matrices.
         weight_variance: of the independent normal weights that `init` draws.
 
-    >>> net, x = residual(3, weight_variance=0), jnp.array([[1.0, 2.0]])
-    >>> net.apply(net.init(jax.random.key(0), x), x)["logits"].tolist()
-    [[1.0, 2.0]]
+    Examples:
+        >>> net, x = residual(3, weight_variance=0), jnp.array([[1.0, 2.0]])
+        >>> net.apply(net.init(jax.random.key(0), x), x)["logits"].tolist()
+        [[1.0, 2.0]]
     """
     depth = _checks.whole_number(depth, "depth")
     if not 0 <= weight_variance < math.inf:

@@ -42,10 +42,11 @@ def from_linen(
         eval_kwargs: the same for measuring, with dropout off and statistics fixed.
         logits: takes the module's output to its logits, if it returns something else.
 
-    >>> net = from_linen(nn.Sequential([nn.Dense(8), nn.relu, nn.Dense(2)]))
-    >>> x = jax.numpy.ones((5, 3))
-    >>> list(net.apply(net.init(jax.random.key(0), x), x))
-    ['layers_2:in', 'logits']
+    Examples:
+        >>> net = from_linen(nn.Sequential([nn.Dense(8), nn.relu, nn.Dense(2)]))
+        >>> x = jax.numpy.ones((5, 3))
+        >>> list(net.apply(net.init(jax.random.key(0), x), x))
+        ['layers_2:in', 'logits']
     """
     if not isinstance(module, nn.Module):
         raise TypeError(

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import jax
 
 Variables = Mapping[str, Any]
+"""A network's arrays by collection, with those that are learned under `"params"`."""
 Layers = OrderedDict[str, jax.Array]
+"""Activations by name, in the order of computation, with `"logits"` last."""
 
 
 class Network(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks
+from jaxgibbs import _batching, _checks
 from jaxgibbs.networks import _layers, _modes
 from jaxgibbs.networks._network import FlaxNetwork, Layers, Network, Variables
 
@@ -53,13 +53,14 @@ def from_nnx(
         eval_kwargs: as in `from_linen`.
         logits: as in `from_linen`.
 
-    >>> from flax import nnx
-    >>> def make(rngs):
-    ...     first, second = nnx.Linear(3, 8, rngs=rngs), nnx.Linear(8, 2, rngs=rngs)
-    ...     return nnx.Sequential(first, nnx.relu, second)
-    >>> net, x = from_nnx(make), jnp.ones((5, 3))
-    >>> list(net.apply(net.init(jax.random.key(0), x), x))
-    ['layers/2:in', 'logits']
+    Examples:
+        >>> from flax import nnx
+        >>> def make(rngs):
+        ...     first, second = nnx.Linear(3, 8, rngs=rngs), nnx.Linear(8, 2, rngs=rngs)
+        ...     return nnx.Sequential(first, nnx.relu, second)
+        >>> net, x = from_nnx(make), jnp.ones((5, 3))
+        >>> list(net.apply(net.init(jax.random.key(0), x), x))
+        ['layers/2:in', 'logits']
     """
     from flax import nnx
 
@@ -224,28 +225,11 @@ def _merged(mode: _Mode, key: jax.Array, variables: Variables) -> Any:
 
 
 def _is_random(mode: _Mode, variables: Variables, x: Any) -> bool:
-    return _depends_on(jax.random.key(0), lambda key: _run(mode, key, variables, x).logits)
+    return _batching.depends_on(jax.random.key(0), lambda key: _run(mode, key, variables, x).logits)
 
 
 def _updates(mode: _Mode, variables: Variables, x: Any) -> bool:
-    return _depends_on(x, lambda x: _run(mode, jax.random.key(0), variables, x).variables)
-
-
-def _depends_on(argument: jax.Array, function: Callable[[jax.Array], Any]) -> bool:
-    """Whether any output depends on the argument, which vmap finds out without computing."""
-    found = []
-
-    @jax.custom_batching.custom_vmap
-    def probe(outputs: Any) -> Any:
-        return outputs
-
-    @probe.def_vmap
-    def _(size: int, batched: list[Any], outputs: Any) -> tuple[Any, Any]:
-        found.append(True)
-        return outputs, batched[0]
-
-    jax.eval_shape(jax.vmap(lambda each: probe(function(each))), argument[None])
-    return bool(found)
+    return _batching.depends_on(x, lambda x: _run(mode, jax.random.key(0), variables, x).variables)
 
 
 def _watch_linear_layers(model: Any) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgibbs import information
-from jaxgibbs.flow._result import AXES
+from jaxgibbs.flow._plan import AXES
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -6,6 +6,7 @@ and `variational` trains one on the true loss. Losses and divergences are in nat
 
 from jaxgibbs.posterior._certify import Certificate, certify
 from jaxgibbs.posterior._curvature import Curvature, gauss_newton
+from jaxgibbs.posterior._grid_search import Trial
 from jaxgibbs.posterior._posterior import (
     Posterior,
     gibbs,
@@ -40,6 +41,7 @@ __all__ = [
     "RegressionPrediction",
     "RegressionScores",
     "Reliability",
+    "Trial",
     "Tuned",
     "certify",
     "gauss_newton",

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import _sums
-from jaxgibbs._sums import Total
+from jaxgibbs._reals import TwoParts
 
 # What one batch may hold, in numbers. More would only leave the cache.
 _BATCH_NUMBERS = 2**26
@@ -29,13 +29,15 @@ def automatic_batch(count: int, numbers_each: int, most: int = _MOST_EXAMPLES) -
 def zeros(shapes: Any) -> Any:
     """Empty sums, for a pytree of lists and dicts whose leaves are shapes."""
     return jax.tree.map(
-        lambda shape: Total.of(jnp.zeros(shape)), shapes, is_leaf=lambda node: type(node) is tuple
+        lambda shape: TwoParts.of(jnp.zeros(shape)),
+        shapes,
+        is_leaf=lambda node: type(node) is tuple,
     )
 
 
 def added(totals: Any, terms: Any) -> Any:
-    return _sums.add_totals(totals, jax.tree.map(Total.of, terms))
+    return _sums.add_totals(totals, jax.tree.map(TwoParts.of, terms))
 
 
 def values(totals: Any) -> Any:
-    return jax.tree.map(lambda t: t.value, totals, is_leaf=lambda node: isinstance(node, Total))
+    return jax.tree.map(lambda t: t.value, totals, is_leaf=lambda node: isinstance(node, TwoParts))

@@ -146,9 +146,9 @@ def _energy_terms(
     require: Require, diagonal: Diagonal, axes: Any, expansion: Expansion, objective: Objective
 ) -> tuple[jax.Array, jax.Array]:
     """The linear and constant terms of the energy, as a function of the offset along the axes."""
-    offset = _spread.on_axes(objective.centred(expansion.model.weights), axes)
+    offset = _spread.on_axes(objective.centered(expansion.model.weights), axes)
     energy = gaussian.Quadratic(diagonal.curvatures, -diagonal.gradient, diagonal.loss)
-    return _energies.recentred(energy, -offset)[1:]
+    return _energies.recentered(energy, -offset)[1:]
 
 
 @guarded

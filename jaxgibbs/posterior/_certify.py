@@ -10,7 +10,7 @@ import numpy as np
 from jaxgibbs import _checks, _labels, _reals, _sums, bounds
 from jaxgibbs._examples import Examples
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs._sums import Total
+from jaxgibbs._reals import TwoParts
 from jaxgibbs.posterior import _posterior, _predict
 from jaxgibbs.posterior._likelihood import Categorical
 from jaxgibbs.posterior._model import Model
@@ -153,15 +153,15 @@ def _error(
     _posterior.require_valid(require, post)
     require(examples.y != _labels.INVALID, "The train labels do not fit the output layer.")
 
-    def add(total: Total, key: jax.Array, model: Model) -> Total:
+    def add(total: TwoParts, key: jax.Array, model: Model) -> TwoParts:
         x, y = examples
         if examples_per_draw is not None:
             rows = jax.random.randint(key, (examples_per_draw,), 0, len(x))
             x, y = x[rows], y[rows]
         logits = model.outputs(x)
         wrong = (logits.argmax(axis=1) != y) | jnp.isnan(logits).any(axis=1)
-        return _sums.add_totals(total, Total.of(wrong.sum().astype(float) / len(y)))
+        return _sums.add_totals(total, TwoParts.of(wrong.sum().astype(float) / len(y)))
 
     key = jax.random.fold_in(key, _OWN_STREAM)
-    total = _predict.fold_draws(key, post, draws, add, Total.of(jnp.zeros(())))
+    total = _predict.fold_draws(key, post, draws, add, TwoParts.of(jnp.zeros(())))
     return jnp.minimum(total.value / draws, 1)

@@ -75,11 +75,12 @@ def gauss_newton(
         noise_variance: of the Gaussian likelihood; 1 by default.
         batch_size: examples at a time; by default, what fills about 250 MB. The result is the same.
 
-    >>> from jaxgibbs import networks
-    >>> net, x = networks.mlp((4, 2)), jnp.eye(3)
-    >>> curvature = gauss_newton(net, net.init(jax.random.key(0), x), (x, [0, 1, 1]))
-    >>> curvature.groups
-    (('Dense_0/kernel', 'Dense_0/bias'), ('Dense_1/kernel', 'Dense_1/bias'))
+    Examples:
+        >>> from jaxgibbs import networks
+        >>> net, x = networks.mlp((4, 2)), jnp.eye(3)
+        >>> curvature = gauss_newton(net, net.init(jax.random.key(0), x), (x, [0, 1, 1]))
+        >>> curvature.groups
+        (('Dense_0/kernel', 'Dense_0/bias'), ('Dense_1/kernel', 'Dense_1/bias'))
     """
     if not isinstance(structure, str) or structure not in STRUCTURES:
         raise ValueError(f"structure must be one of {list(STRUCTURES)}, but is {structure!r}.")
@@ -122,8 +123,7 @@ def _footprint(structure: str, model: Model, examples: int) -> Footprint:
 
 
 def _require_memory(structure: str, model: Model, examples: int, numbers: int) -> None:
-    device, width = jax.local_devices()[0], jnp.result_type(float).itemsize
-    usable = _memory.usable_bytes(device)
+    usable, width = _memory.usable_bytes(jax.local_devices()[0]), jnp.result_type(float).itemsize
     if numbers * width <= usable:
         return
     least = {
@@ -135,9 +135,9 @@ def _require_memory(structure: str, model: Model, examples: int, numbers: int) -
         f'structure="{name}" ({n / 1e9:,.2f} GB)' for name, n in least.items() if n <= usable
     ]
     ways = [*fitting, "groups= with fewer layers"]
-    _memory.require(
+    _memory.require_within(
+        usable,
         numbers * width,
         f"The {structure} posterior of {model.layout.size:,} weights on {examples:,} examples",
         "Lower batch_size." if least[structure] <= usable else f"Use {', or '.join(ways)}.",
-        device,
     )

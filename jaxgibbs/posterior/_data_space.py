@@ -67,7 +67,7 @@ class DataSpace:
         """Each stage draws from the prior, and corrects that by what the data would have seen."""
         layout, prior_key, noise_key = objective.layout, *jax.random.split(key)
         noise = jax.random.normal(noise_key, (len(self.roots), count, len(self.grams[0])))
-        unseen = gaussian.sample(prior_key, objective.centred_prior(), count)
+        unseen = gaussian.sample(prior_key, objective.centered_prior(), count)
         pieces = _layout.split(unseen, [(size,) for size in layout.sizes])
         seen = jnp.zeros_like(noise[0])
         for stage, white in zip(self._stages(), noise, strict=True):

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import _checks, _memory, gaussian
+from jaxgibbs._batching import batch_max
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.gaussian import _roots
 from jaxgibbs.gaussian._energies import Accumulated
@@ -58,9 +59,7 @@ class Dense:
         def by_qr() -> tuple[jax.Array, jax.Array]:
             what = "Solving by QR, where Cholesky would be inaccurate,"
             way_out = 'Use a higher temperature, a narrower prior or structure="kronecker".'
-            _memory.require(
-                _QR_MATRICES * self.hessian.nbytes, what, way_out, jax.local_devices()[0]
-            )
+            _memory.require_on_device(_QR_MATRICES * self.hessian.nbytes, what, way_out)
             return _root_and_energy(gaussian.LeastSquares(_jacobian_root(expansion)), objective)
 
         found = None
@@ -69,22 +68,13 @@ class Dense:
         if found is None:
             return by_qr()
         if _checks.is_traced(refused := jnp.isnan(found[1])):
-            return jax.lax.cond(_anywhere(refused), by_qr, lambda: found)
+            return jax.lax.cond(batch_max(refused), by_qr, lambda: found)
         return found
 
 
 def _root_and_energy(energy: Any, objective: Objective) -> tuple[jax.Array, jax.Array]:
     solution = _spread.solve_explicitly(energy, objective)
     return solution.distribution.precision_root, solution.free_energy
-
-
-@jax.custom_batching.custom_vmap
-def _anywhere(flag: jax.Array) -> jax.Array:
-    """One flag for a whole vmapped batch, so that a `cond` on it still skips a branch."""
-    return flag
-
-
-_anywhere.def_vmap(lambda size, batched, flag: (_anywhere(flag.any()), False))
 
 
 @guarded
@@ -148,7 +138,7 @@ def _newton(
     One step would be exact but for rounding. Each takes its gradient from the examples anew, which
     is far more accurate than a product with the matrix, so the last one shows the error.
     """
-    layout, start = objective.layout, objective.centred(expansion.model.weights)
+    layout, start = objective.layout, objective.centered(expansion.model.weights)
     betas, variances = layout.by_weight(objective.betas), layout.by_weight(objective.variances)
 
     def step(offset: jax.Array, _: None) -> tuple[jax.Array, Any]:

@@ -94,7 +94,7 @@ def _solve(
 
     factors = [factor for each in kernel.factors for factor in each]
     reach = objective.layout.by_weight(objective.reach)
-    start = objective.centred(expansion.model.weights)
+    start = objective.centered(expansion.model.weights)
 
     def step(state: tuple[jax.Array, jax.Array], _: None) -> tuple[Any, jax.Array]:
         """The first solves, and the second corrects its rounding and shows how large that was."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxgibbs import _examples, _labels, _reals
+from jaxgibbs._guard import spoiler
 
 
 class Local(NamedTuple):
@@ -35,7 +36,7 @@ class Categorical:
 
     def loss(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-        return losses * jnp.where(labels == _labels.INVALID, jnp.nan, 1).astype(losses.dtype)
+        return losses * spoiler(labels == _labels.INVALID, losses.dtype)
 
     def expand(self, logits: jax.Array, label: jax.Array) -> Local:
         """As a chain of questions: is it class k, given that it is none before k?

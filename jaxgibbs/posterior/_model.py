@@ -11,13 +11,10 @@ from jaxgibbs._examples import Examples
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.networks import Variables
 from jaxgibbs.networks._network import checked_network, for_logits, require_params
+from jaxgibbs.networks._separate import require_separate_examples
 from jaxgibbs.posterior import _layout, _likelihood, _program
 from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._likelihood import Likelihood
-
-_PROBED_EXAMPLES = 8
-# Outputs may differ by this much between batch sizes, since a model may compute in bfloat16.
-_MIXING = 0.05
 
 
 @jax.tree_util.register_dataclass
@@ -75,12 +72,4 @@ def make_model(
 
 @guarded
 def _require_separate_examples(require: Require, model: Model, x: jax.Array) -> None:
-    few = x[:_PROBED_EXAMPLES]
-    alone = model.outputs(few)
-    together = model.layout.net.apply(model.variables, few)["logits"].reshape(alone.shape)
-    mixed = abs(together.astype(float) - alone).max() > _MIXING * abs(alone).max()
-    require(
-        ~mixed,
-        "The network's output for an example depends on the others in its batch, as with a norm "
-        "over the batch. A posterior needs each example to stand alone: fix the statistics.",
-    )
+    require_separate_examples(require, model.layout.net, model.variables, x, ["logits"])

@@ -51,14 +51,14 @@ class Objective:
     def scales(self) -> gaussian.Scales:
         return gaussian.decimation(self.layout.sizes)
 
-    def centred(self, weights: jax.Array) -> jax.Array:
+    def centered(self, weights: jax.Array) -> jax.Array:
         return weights if self.prior_mean is None else weights - self.prior_mean
 
-    def uncentred(self, offset: jax.Array) -> jax.Array:
+    def uncentered(self, offset: jax.Array) -> jax.Array:
         return offset if self.prior_mean is None else offset + self.prior_mean
 
     @jax.jit
-    def centred_prior(self) -> gaussian.Gaussian:
+    def centered_prior(self) -> gaussian.Gaussian:
         roots = self.layout.by_weight(jax.lax.rsqrt(self.variances))
         return gaussian.Gaussian(jnp.zeros_like(roots), roots)
 

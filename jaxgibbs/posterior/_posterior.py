@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import _checks, _memory, multiscale
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._guard import Require, guarded, spoiler
 from jaxgibbs.networks import Variables
 from jaxgibbs.posterior import _curvature, _refusal
 from jaxgibbs.posterior._curvature import Curvature
@@ -83,12 +83,14 @@ def gibbs(
         alpha: 0 is the ordinary Gibbs posterior. Towards 1, the earlier scales stay nearer to the
             prior. A scalar, or one value for each scale but the last, output side first.
 
-    >>> from jaxgibbs import networks
-    >>> net, x = networks.mlp((1,)), jnp.array([[-1.0], [1.0]])
-    >>> variables, y = net.init(jax.random.key(0), x), jnp.array([-3.0, 3.0])
-    >>> curvature = _curvature.gauss_newton(net, variables, (x, y), likelihood="gaussian")
-    >>> print(gibbs(curvature).mean["params"]["Dense_0"]["kernel"].round(3))  # ridge: 6 / (2 + 1)
-    [[2.]]
+    Examples:
+        >>> from jaxgibbs import networks, posterior
+        >>> net, x = networks.mlp((1,)), jnp.array([[-1.0], [1.0]])
+        >>> variables, y = net.init(jax.random.key(0), x), jnp.array([-3.0, 3.0])
+        >>> curvature = posterior.gauss_newton(net, variables, (x, y), likelihood="gaussian")
+        >>> mean = gibbs(curvature).mean
+        >>> print(mean["params"]["Dense_0"]["kernel"].round(3))  # ridge: 6 / (2 + 1)
+        [[2.]]
     """
     return _solve(curvature, prior_mean, prior_variance, temperature, alpha, with_mean=True)
 
@@ -128,7 +130,7 @@ def sample(key: jax.Array, post: Posterior, draws: int) -> Variables:
     post, draws = checked(post), _checks.whole_number(draws, "draws")
     each = _memory.size_in_bytes(post.model.variables) + NUMBERS_PER_DRAW * post.weights.nbytes
     what = f"{draws:,} draws of {post.weights.size:,} weights"
-    _memory.require(draws * each, what, "Draw fewer at a time.", jax.local_devices()[0])
+    _memory.require_on_device(draws * each, what, "Draw fewer at a time.")
     return _sample(_checks.single_key(key), post, draws=draws)
 
 
@@ -189,13 +191,13 @@ def _finish(
     model: Model, objective: Objective, offset: Any, free_energy: jax.Array, loss: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     # A refusal under a trace shows in the free energy, and must show in all that follows from it.
-    spoiler = jnp.where(jnp.isnan(free_energy + loss), jnp.nan, 1)
+    factor = spoiler(jnp.isnan(free_energy + loss))
     if offset is None:
         weights = model.weights
-        free_energy += loss + objective.penalty(objective.centred(weights))
+        free_energy += loss + objective.penalty(objective.centered(weights))
     else:
-        weights = objective.uncentred(offset)
-    return spoiler * weights, -free_energy / objective.schedule.temperature
+        weights = objective.uncentered(offset)
+    return factor * weights, -free_energy / objective.schedule.temperature
 
 
 @guarded
@@ -207,7 +209,7 @@ def _sample(require: Require, key: jax.Array, post: Posterior, *, draws: int) ->
 @guarded
 def _kl_by_scale(require: Require, post: Posterior) -> jax.Array:
     require_valid(require, post)
-    distances = post.objective.distances(post.objective.centred(post.weights))
+    distances = post.objective.distances(post.objective.centered(post.weights))
     of_spread, errors = post.spread.kl_by_scale(post.objective)
     kls = of_spread + distances.cumsum()[::-1]
     # A divergence can be zero, so one below a nat is judged against that.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _labels, _sums
+from jaxgibbs import _checks, _guard, _labels, _sums
 from jaxgibbs.posterior._likelihood import Categorical, Normal
 from jaxgibbs.posterior._predict import ClassPrediction, Prediction, RegressionPrediction
 
@@ -60,9 +60,11 @@ class Reliability(NamedTuple):
 def scores(prediction: Prediction, targets: Any, *, bins: int = 15) -> Scores:
     """Scores a prediction against the labels or targets of its inputs.
 
-    >>> logits = jnp.log(jnp.array([[0.8, 0.2], [0.8, 0.2]]))
-    >>> print(*(f"{s:.3f}" for s in scores(ClassPrediction(logits, 0 * logits, logits), [0, 1])))
-    0.916 0.680 0.300 0.500
+    Examples:
+        >>> logits = jnp.log(jnp.array([[0.8, 0.2], [0.8, 0.2]]))
+        >>> prediction = ClassPrediction(logits, 0 * logits, logits)
+        >>> print(*(f"{score:.3f}" for score in scores(prediction, [0, 1])))
+        0.916 0.680 0.300 0.500
     """
     return _scores(prediction, _checked(prediction, targets), _checks.whole_number(bins, "bins"))
 
@@ -138,4 +140,4 @@ def _spoiler(prediction: Prediction, y: jax.Array) -> jax.Array:
     """Counts and comparisons would turn what was spoiled under a trace into a plausible number."""
     wrong = y == _labels.INVALID if isinstance(prediction, ClassPrediction) else jnp.isnan(y)
     spoiled = wrong.any() | jnp.isnan(prediction.mean + prediction.variance).any()
-    return jnp.where(spoiled, jnp.nan, 1).astype(prediction.mean.dtype)
+    return _guard.spoiler(spoiled, prediction.mean.dtype)

@@ -97,7 +97,7 @@ class Explicit:
 
     def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, Any]:
         # The prior is the same along any axes within a block.
-        prior = objective.centred_prior()
+        prior = objective.centered_prior()
         return multiscale.kl_by_scale(self._gaussian, prior, objective.scales), 0
 
 
@@ -140,5 +140,5 @@ def off_axes(coordinates: jax.Array, axes: Axes | None) -> jax.Array:
 
 def solve_explicitly(energy: Any, objective: Objective) -> multiscale.Solution:
     """Marginalize-Tilt, for an energy in the weights less the prior's mean."""
-    prior = objective.centred_prior()
+    prior = objective.centered_prior()
     return multiscale.min_relative_entropy(energy, prior, objective.schedule, objective.scales)

@@ -1,6 +1,5 @@
 """Choosing the prior variance, the temperature and alpha: on validation data, or by evidence."""
 
-import collections
 import functools
 import math
 from collections.abc import Callable
@@ -12,8 +11,9 @@ import numpy as np
 
 from jaxgibbs import _checks, _reals
 from jaxgibbs._examples import Examples
-from jaxgibbs.posterior import _curvature, _posterior, _predict, _scores
+from jaxgibbs.posterior import _curvature, _grid_search, _posterior, _predict, _scores
 from jaxgibbs.posterior._curvature import Curvature
+from jaxgibbs.posterior._grid_search import Trial
 from jaxgibbs.posterior._objective import make_objective
 from jaxgibbs.posterior._posterior import Posterior
 from jaxgibbs.posterior._scores import Scores
@@ -21,19 +21,8 @@ from jaxgibbs.posterior._scores import Scores
 PRIOR_VARIANCES = 10 ** np.linspace(-6, 3, 19)
 TEMPERATURES = 10 ** np.linspace(-4, 2, 13)
 ALPHAS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
-# A longer list is first visited at about this many places.
-_COARSE_PLACES = 9
 
 Solver = Callable[..., Posterior]
-
-
-class Trial(NamedTuple):
-    """One setting, with its validation NLL or its negative log evidence. NaN if it was refused."""
-
-    prior_variance: float
-    temperature: float
-    alpha: float
-    loss: float
 
 
 class Tuned(NamedTuple):
@@ -99,7 +88,9 @@ def tune(
 
     solve = functools.partial(_solve, solver, curvature, prior_mean)
     examples = None if validation is None else model.checked_examples(validation, "validation")
-    trials = _search(functools.partial(_try, solve, examples), variances, temperatures, alphas)
+    trials = _grid_search.search(
+        functools.partial(_try, solve, examples), variances, temperatures, alphas
+    )
     if by_evidence and trials[0].loss == math.inf:
         raise ValueError(
             "At alpha 1, laplace has no evidence to compare: it is -inf for any prior."
@@ -158,63 +149,10 @@ def _try(
             loss=float(_nll(post.model.likelihood, prediction, factor, examples.y))
         )
 
-    return min(map(scored, trials), key=_rank)
+    return min(map(scored, trials), key=_grid_search.rank)
 
 
 @jax.jit
 def _nll(likelihood: Any, prediction: Any, factor: float, y: jax.Array) -> jax.Array:
     variance = jnp.asarray(factor, prediction.variance.dtype) * prediction.variance
     return _scores.mean_nll(_predict.from_moments(likelihood, prediction.mean, variance), y)
-
-
-def _rank(trial: Trial) -> tuple[bool, float]:
-    return (True, 0) if math.isnan(trial.loss) else (False, trial.loss)
-
-
-def _search(
-    best_of: Callable[[list[Trial]], Trial],
-    variances: list[float],
-    temperatures: list[float],
-    alphas: list[float],
-) -> list[Trial]:
-    by_ratio = collections.defaultdict(list)
-    for variance in variances:
-        for temperature in temperatures:
-            by_ratio[round(math.log(variance / temperature), 6)].append((variance, temperature))
-    ratios = sorted(by_ratio)
-    stride, tried = math.ceil(len(ratios) / _COARSE_PLACES), {}
-
-    def rank(alpha: float, place: int) -> tuple[bool, float]:
-        if (alpha, place) not in tried:
-            settings = by_ratio[ratios[place]]
-            tried[alpha, place] = best_of([Trial(*each, alpha, math.nan) for each in settings])
-        return _rank(tried[alpha, place])
-
-    place = 0
-    for alpha in alphas:
-        rank_of = functools.partial(rank, alpha)
-        if stride == 1:
-            place = min(range(len(ratios)), key=rank_of)
-        elif alpha == alphas[0]:
-            place = _scan(rank_of, len(ratios), stride)
-        place = _descend(rank_of, len(ratios), place)
-    return sorted(tried.values(), key=_rank)
-
-
-def _scan(rank_of: Callable[[int], Any], length: int, stride: int) -> int:
-    """From the narrowest prior, until two steps are worse: the widest are the dearest to solve."""
-    best = 0
-    for place in range(0, length, stride):
-        if rank_of(place) <= rank_of(best):
-            best = place
-        elif place - best >= 2 * stride:
-            break
-    return best
-
-
-def _descend(rank_of: Callable[[int], Any], length: int, place: int) -> int:
-    while True:
-        near = [each for each in (place, place - 1, place + 1) if 0 <= each < length]
-        if (best := min(near, key=rank_of)) == place:
-            return place
-        place = best

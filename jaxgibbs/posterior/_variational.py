@@ -24,7 +24,7 @@ class _MeanField(NamedTuple):
     offset: jax.Array
     log_stretch: jax.Array
 
-    def centred(self, prior: gaussian.Gaussian) -> gaussian.Gaussian:
+    def centered(self, prior: gaussian.Gaussian) -> gaussian.Gaussian:
         return gaussian.Gaussian(self.offset, prior.precision_root * jnp.exp(-self.log_stretch))
 
 
@@ -69,10 +69,7 @@ def variational(
         temperature=temperature,
         alpha=alpha,
     )
-    if not isinstance(optimizer, optax.GradientTransformation):
-        raise TypeError(
-            f"optimizer must come from optax, such as optax.adam(1e-3), but is {optimizer!r}."
-        )
+    _checks.require_optimizer(optimizer)
     count = len(examples.x)
     size = count if batch_size is None else _checks.whole_number(batch_size, "batch_size")
     weights, root = _train(
@@ -101,12 +98,12 @@ def _train(
     epochs: int,
     batch_size: int,
 ) -> tuple[jax.Array, jax.Array]:
-    prior, count = objective.centred_prior(), len(examples.x)
+    prior, count = objective.centered_prior(), len(examples.x)
     shares = objective.layout.by_weight(objective.shares)
     pin = functools.partial(jax.tree.map, lambda leaf: jnp.where(shares == 0, 0, leaf))
 
     def loss(state: _MeanField, key: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-        weights = objective.uncentred(gaussian.sample(key, state.centred(prior)))
+        weights = objective.uncentered(gaussian.sample(key, state.centered(prior)))
         return model.likelihood.loss(model.at(weights).outputs(x), y).mean()
 
     def step(carry: Any, batch: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
@@ -129,11 +126,11 @@ def _train(
         return jax.lax.scan(step, carry, (jax.random.split(noise_key, len(batches)), batches))[0]
 
     narrowing = jnp.minimum(jnp.log(initial_variance) / 2 + jnp.log(prior.precision_root), 0)
-    start = pin(_MeanField(objective.centred(model.weights), narrowing))
+    start = pin(_MeanField(objective.centered(model.weights), narrowing))
     state, _ = jax.lax.fori_loop(0, epochs, epoch, (start, optimizer.init(start)))
-    found = state.centred(prior)
+    found = state.centered(prior)
     require(
         jnp.isfinite(found.mean) & jnp.isfinite(jnp.log(found.precision_root**2)),
         "Training diverged: the posterior holds NaN or infinity. Lower the learning rate.",
     )
-    return objective.uncentred(found.mean), found.precision_root
+    return objective.uncentered(found.mean), found.precision_root

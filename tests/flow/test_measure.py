@@ -3,11 +3,12 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
-from jaxgibbs import flow, information
+from jaxgibbs import flow, information, networks
 from support import KEY, NET, TRAIN, blobs, reference_bits, reference_layers
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
@@ -64,3 +65,24 @@ def test_wrong_estimators_are_named():
         flow.measure(NET, VARIABLES, TRAIN, estimators={"noisy": lambda a, y, num_classes, key: 0})
     with pytest.raises(TypeError, match=r"must return an information\.Information"):
         flow.measure(NET, VARIABLES, TRAIN, estimators={"odd": lambda a, y, num_classes: 0})
+
+
+@pytest.mark.parametrize("mix", [lambda h: h - h.mean(0), lambda h: (h - h.mean(0)) / h.std(0)])
+def test_a_network_that_mixes_examples_is_refused_where_chunks_would_change_it(mix):
+    def apply(variables, x):
+        hidden = jax.vmap(mix, 1, 1)(x)
+        return networks.Layers(hidden=hidden, logits=hidden @ variables["params"])
+
+    variables = {"params": jnp.zeros((3, 2))}  # so that the logits alone would hide it
+    net = networks.Network(lambda key, x: variables, apply)
+    x, y = np.random.default_rng(0).normal(size=(600, 3)), np.arange(600) % 2
+    training = {"optimizer": optax.sgd(0.1), "epochs": 1, "batch_size": None}
+    with pytest.raises(ValueError, match="depends on the others in its batch"):
+        flow.measure(net, variables, (x, y))
+    with pytest.raises(ValueError, match="depends on the others in its batch"):
+        flow.sweep(jax.random.key(0), net, (x[:9], y[:9]), **training, splits={"test": (x, y)})
+    assert np.isnan(jax.jit(lambda x: flow.measure(net, variables, (x, y)))(x).i_x).all()
+
+    whole = information.gibbs(apply(variables, x[:512])["hidden"], y[:512]).i_x
+    found = flow.measure(net, variables, (x[:512], y[:512])).i_x[0, 0]
+    np.testing.assert_allclose(found, whole, atol=1e-5)

@@ -1,0 +1,72 @@
+"""Finding the best of a grid of settings, without trying them all."""
+
+import collections
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+# A longer list is first visited at about this many places.
+_COARSE_PLACES = 9
+
+
+class Trial(NamedTuple):
+    """One setting, with its validation NLL or its negative log evidence. NaN if it was refused."""
+
+    prior_variance: float
+    temperature: float
+    alpha: float
+    loss: float
+
+
+def rank(trial: Trial) -> tuple[bool, float]:
+    return (True, 0) if math.isnan(trial.loss) else (False, trial.loss)
+
+
+def search(
+    best_of: Callable[[list[Trial]], Trial],
+    variances: list[float],
+    temperatures: list[float],
+    alphas: list[float],
+) -> list[Trial]:
+    by_ratio = collections.defaultdict(list)
+    for variance in variances:
+        for temperature in temperatures:
+            by_ratio[round(math.log(variance / temperature), 6)].append((variance, temperature))
+    ratios = sorted(by_ratio)
+    stride, tried = math.ceil(len(ratios) / _COARSE_PLACES), {}
+
+    def rank_at(alpha: float, place: int) -> tuple[bool, float]:
+        if (alpha, place) not in tried:
+            settings = by_ratio[ratios[place]]
+            tried[alpha, place] = best_of([Trial(*each, alpha, math.nan) for each in settings])
+        return rank(tried[alpha, place])
+
+    place = 0
+    for alpha in alphas:
+        rank_of = functools.partial(rank_at, alpha)
+        if stride == 1:
+            place = min(range(len(ratios)), key=rank_of)
+        elif alpha == alphas[0]:
+            place = _scan(rank_of, len(ratios), stride)
+        place = _descend(rank_of, len(ratios), place)
+    return sorted(tried.values(), key=rank)
+
+
+def _scan(rank_of: Callable[[int], Any], length: int, stride: int) -> int:
+    """From the narrowest prior, until two steps are worse: the widest are the dearest to solve."""
+    best = 0
+    for place in range(0, length, stride):
+        if rank_of(place) <= rank_of(best):
+            best = place
+        elif place - best >= 2 * stride:
+            break
+    return best
+
+
+def _descend(rank_of: Callable[[int], Any], length: int, place: int) -> int:
+    while True:
+        near = [each for each in (place, place - 1, place + 1) if 0 <= each < length]
+        if (best := min(near, key=rank_of)) == place:
+            return place
+        place = best
