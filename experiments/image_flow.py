@@ -5,12 +5,12 @@ from common.options import parse
 
 options = parse(__doc__)
 for title, data, names, size in [
-    ("Figure 12", "mnist", ["MLP4", "MLP5", "MLP6"], options.size(paper=(50, 300), cpu=(6, 300))),
+    ("Figure 12", "mnist", ["MLP4", "MLP5", "MLP6"], options.size(paper=(50, 300), cpu=(5, 300))),
     (
         "Figure 15",
         "fashion_mnist",
         ["MLP8", "MLP9", "MLP10"],
-        options.size(paper=(50, 500), cpu=(5, 100)),
+        options.size(paper=(50, 500), cpu=(5, 50)),
     ),
 ]:
     train, test = options.load(data)

@@ -1,6 +1,28 @@
+"""How the package's modules depend on each other, and what importing it does."""
+
+import ast
+import importlib
+import inspect
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
+import pytest
+
+import jaxgibbs
+
+ROOT = Path(__file__).parents[1]
+# Row 0 is the private helpers, which may import each other.
+ROWS = {
+    **dict.fromkeys(["discrete", "gaussian", "networks", "datasets"], 1),
+    **dict.fromkeys(["information", "multiscale", "bounds"], 2),
+    **dict.fromkeys(["flow", "posterior"], 3),
+    "plot": 4,
+    "cli": 5,
+    "__init__": 6,
+    "__main__": 6,
+}
 PROBE = """
 import sys, jax
 before = dict(jax.config.values)
@@ -8,6 +30,57 @@ from jaxgibbs import *
 print([name for name, value in before.items() if jax.config.values[name] != value])
 print([m for m in ("tensorflow_datasets", "matplotlib", "xarray", "flax.nnx") if m in sys.modules])
 """
+
+
+def imported(path):
+    """Each name that a file imports from the package, as its parts after `jaxgibbs`."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                package, *parts = (prefix + alias.name).split(".")
+                assert parts[:1] != ["_src"], f"{path} imports the private {package}._src"
+                if package == "jaxgibbs" and parts:
+                    yield parts
+
+
+def row(module):
+    return ROWS[module] if module in ROWS or not module.startswith("_") else 0
+
+
+def test_a_module_imports_only_from_the_rows_above_its_own():
+    pairs = {
+        (path.relative_to(ROOT).parts[1].removesuffix(".py"), parts[0])
+        for path in (ROOT / "jaxgibbs").rglob("*.py")
+        for parts in imported(path)
+    }
+    assert ("flow", "information") in pairs
+    assert {(a, b) for a, b in pairs if a != b and row(b) >= max(row(a), 1)} == set()
+
+
+@pytest.mark.parametrize("folder", ["jaxgibbs/cli", "experiments", "benchmarks"])
+def test_only_the_public_api_is_used_by(folder):
+    names = [parts for path in (ROOT / folder).rglob("*.py") for parts in imported(path)]
+    private = [parts for parts in names if any(part.startswith("_") for part in parts)]
+    assert names
+    assert [parts for parts in private if parts[0] != "cli"] == []
+
+
+@pytest.mark.parametrize("name", jaxgibbs.__all__)
+def test_each_public_function_and_class_is_documented(name):
+    module = importlib.import_module(f"jaxgibbs.{name}")
+    members = [getattr(module, each) for each in module.__all__]
+    own = [each for each in members if inspect.isfunction(each) or inspect.isclass(each)]
+    assert [each for each in own if not each.__doc__] == []
+    assert f"::: jaxgibbs.{name}\n" in (ROOT / "docs" / "api" / f"{name}.md").read_text()
+
+
+def test_the_citation_and_the_changelog_name_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text(encoding="utf-8")
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert changelog.startswith(f"# Changelog\n\n## {version}\n")
 
 
 def test_importing_changes_no_setting_and_loads_nothing_heavy():

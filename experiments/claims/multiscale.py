@@ -73,6 +73,6 @@ def teacher_student(folder: Path) -> Iterator[Claim]:
     yield Claim(
         "An intermediate alpha beats both ends",
         "[Figures 1 and 2](teacher-student.png), with a teacher for each seed. The risk at alpha "
-        "0, at the alpha between that is best on average, and at 1. The setting's numbers are ours.",
+        "0, at the alpha between that is best on average, and at 1. The setting's sizes are ours.",
         cases,
     )
