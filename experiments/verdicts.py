@@ -5,7 +5,7 @@ import re
 import sys
 import textwrap
 
-from claims import activations, flow, generalization, judge, multiscale
+from claims import activations, estimators, flow, generalization, judge, multiscale
 from common.options import parse
 
 PAPERS = {
@@ -15,9 +15,10 @@ PAPERS = {
         activations.tables,
         flow.synthetic,
         flow.orderings,
-        flow.estimators,
+        estimators.claims,
         generalization.claims,
     ],
+    "Our controls on generalisation": [generalization.controls],
     "Asadi & Abbe": [multiscale.theorems, multiscale.teacher_student],
 }
 INTRODUCTION = """\
@@ -39,8 +40,9 @@ def table(header: str, rows: list[list[str]]) -> str:
 def summary(claim: judge.Claim) -> list[str]:
     anchor = re.sub(r"[^\w -]", "", claim.title.lower()).replace(" ", "-")
     counts = collections.Counter(claim.verdicts)
-    mixed = "; ".join(f"{name}: {count}" for name, count in counts.items()) * (len(counts) > 1)
-    return [f"[{claim.title}](#{anchor})", f"**{claim.verdict}**", mixed]
+    remarks = [f"{name}: {count}" for name, count in counts.items() if len(counts) > 1]
+    remarks += ["differs under a check"] * claim.checks_differ
+    return [f"[{claim.title}](#{anchor})", f"**{claim.verdict}**", "; ".join(remarks)]
 
 
 def section(claim: judge.Claim) -> str:
@@ -60,7 +62,7 @@ except FileNotFoundError as error:
     sys.exit(f"{error.filename} is missing. Run experiments/run_all.py with the same options.")
 parts = [INTRODUCTION]
 for paper, found in claims.items():
-    parts.append(table(f"{paper}'s claim | verdict | cases", [summary(claim) for claim in found]))
+    parts.append(table(f"{paper} | verdict | cases", [summary(claim) for claim in found]))
 parts += ["## The rule", judge.RULE]
 for paper, found in claims.items():
     parts += [f"## {paper}", *map(section, found)]

@@ -71,7 +71,7 @@ def test_the_committed_verdicts_follow_from_the_committed_tables(tmp_path):
         ([2] * 8 + [0] * 2, True, "8 of 10", "holds in part"),
         ([2] * 5 + [0] * 5, True, "5 of 10", "holds in part"),
         ([2] * 4 + [0] * 6, True, "4 of 10", "does not hold"),
-        ([1, 3], True, "0 of 2", "holds in part"),  # only their mean agrees
+        ([1, 3], True, "0 of 2, and the mean", "holds in part"),
         ([2, 2, 0, 0], [True, True, False, False], "2 of 2", "holds"),
         ([2, 2, 2], [True, False, False], "3 of 3", "not tested"),
         ([np.nan, np.nan, 2], True, "1 of 3", "does not hold"),
@@ -102,6 +102,6 @@ def test_generalization_is_not_tested_while_one_network_is_a_mistake_short(tmp_p
         table["accuracy"], table["i_xbar"] = 1.0, 2 * table.test_accuracy
         table.loc[(table.varied == "width") & (table.value == 64), "accuracy"] = 59_999 / 60_000
         table.to_csv(tmp_path / f"{data}-generalization.csv", float_format="%.5g")
-    by_width, by_examples, *_ = generalization.claims(tmp_path)
+    by_width, by_examples = generalization.claims(tmp_path)
     assert (by_width.verdict, by_examples.verdict) == ("not tested", "holds")
     assert by_examples.cases[0].ours == "1.00 ± 0.00"

@@ -16,7 +16,8 @@ def correlations(folder: Path) -> Iterator[Claim]:
     table = pd.read_csv(folder / "correlations-seeds.csv")
     run = f"[Figure 2](correlations.png), {table.epoch.max():g} epochs."
     layers = ["input", "hidden_1", "hidden_2", "softmax"]
-    same, paper = by_seed(table, "signed_same")[layers], [0.43, 0.55, 0.79, 0.84]
+    paper, different = [0.43, 0.55, 0.79, 0.84], [0.29, 0.29, 0.27, 0.33]
+    same = by_seed(table, "signed_same")[layers]
     yield Claim(
         "Same-label correlation rises with depth",
         f"{run} The values are the input's, the hidden layers' and the softmax's.",
@@ -25,14 +26,20 @@ def correlations(folder: Path) -> Iterator[Claim]:
     magnitudes = {pairs: by_seed(table, f"absolute_{pairs}") for pairs in ("same", "different")}
     on_logits = "with the logits for the softmax, absolute"
     yield Claim(
-        "Same-label correlation has the printed values",
-        run,
+        "The correlations have the printed values",
+        f"{run} For the same label and for different ones, as magnitudes.",
         [
-            *(
-                judge(layer, str(value), same[layer], close_to(value))
-                for layer, value in zip(layers, paper, strict=True)
-            ),
-            judge(on_logits, "0.84", magnitudes["same"].logits, close_to(0.84), control=True),
+            judge(
+                layer,
+                str(printed)[1:-1],
+                np.stack([each[layer] for each in magnitudes.values()], axis=1),
+                close_to(printed),
+                control=layer == "logits",
+            )
+            for layer, printed in [
+                *zip(layers, zip(paper, different, strict=True), strict=True),
+                ("logits", (paper[-1], different[-1])),
+            ]
         ],
     )
     yield Claim(
@@ -42,7 +49,7 @@ def correlations(folder: Path) -> Iterator[Claim]:
         [
             judge(
                 name,
-                "0.29, 0.29, 0.27, 0.33",
+                str(different)[1:-1],
                 values,
                 lambda r: np.ptp(r) <= 2 * CLOSE,
                 control=name == on_logits,
@@ -103,7 +110,7 @@ def tables(folder: Path) -> Iterator[Claim]:
     def follows(name: str, column: str, paper: dict[str, float]) -> Case:
         values, shown = printed[column][list(paper)], ", ".join(f"{v:.2f}" for v in paper.values())
         case = judge(name, shown, [values], close_to(list(paper.values()), _PRINTED))
-        return case._replace(agreeing="exact")
+        return case._replace(agreeing="no seeds")
 
     def of_each(*values: float) -> dict[str, float]:
         return dict(zip(printed.index, values, strict=True))

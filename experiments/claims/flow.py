@@ -1,4 +1,4 @@
-"""Lan & Barner on the information in each layer, and on the other estimators."""
+"""Lan & Barner on the information in each layer."""
 
 import functools
 from collections.abc import Iterator
@@ -9,10 +9,10 @@ import pandas as pd
 
 from claims.judge import (
     TIE,
-    ZERO_LOSS,
     Claim,
     by_seed,
     close_to,
+    correlated,
     judge,
     near_zero,
     never_falls,
@@ -43,30 +43,30 @@ def synthetic(folder: Path) -> Iterator[Claim]:
     )
     yield Claim(
         "The information starts near 0",
-        "I(X;F) by layer before training. It grows with the range of the weights and of the "
-        "pixels, and the paper gives neither.",
+        "I(X;F) by layer before training, which bounds I(Y;F) too. It grows with the range of the "
+        "weights and of the pixels, and the paper gives neither.",
         [
             judge(name, "near 0", i_x(network=network, epoch=0), near_zero, control=name == small)
             for name, network in [("MLP1", "MLP1"), ("MLP2", "MLP2"), (small, _SMALL)]
         ],
     )
-    arrivals = [by_seed(table, "informed_at", network=name).logits for name in ("MLP1", "MLP2")]
-    arrivals = np.stack(arrivals, axis=1)
-    arrived = np.isfinite(arrivals).all(axis=1)
+    arrivals = pd.concat(
+        {n: by_seed(table, "informed_at", network=n).logits for n in ("MLP1", "MLP2", "MLP3")},
+        axis=1,
+    ).fillna(table.epoch.max())
     yield Claim(
-        "Tanh learns more slowly than ReLU",
-        f"{run} The epochs that MLP1 and MLP2, from the same weights, take until the output's "
-        "I(Y;F) passes 0.99 bits.",
+        "Tanh, or a layer of one unit, slows learning",
+        f"{run} The epochs until the output's I(Y;F) passes 0.99 bits, or all of them if it never "
+        f"does. The medians are {', '.join(f'{n:g}' for n in arrivals.median())}.",
         [
             judge(
-                "the order",
-                "about 20, about 200",
-                arrivals,
+                f"MLP1 and {slower}",
+                paper,
+                arrivals[["MLP1", slower]],
                 lambda epochs: epochs[0] < epochs[1],
-                reached=arrived,
-                seen=f"{arrived.sum()} arrived",
                 digits=".0f",
             )
+            for slower, paper in [("MLP2", "about 20, about 200"), ("MLP3", "about 20, over 100")]
         ],
     )
     yield Claim(
@@ -85,6 +85,19 @@ def synthetic(folder: Path) -> Iterator[Claim]:
                 ("MLP2", "FY ≥ F1 ≥ F2", [2, 0, 1]),
                 ("MLP3", "FY ≥ F2 ≥ F1", [2, 1, 0]),
             ]
+        ],
+    )
+    yield Claim(
+        "All layers of MLP1 end with the same I(Y;F)",
+        f"{run} By layer, at zero loss.",
+        [
+            judge(
+                "MLP1",
+                "1, 1, 1",
+                by_seed(table, "i_y", network="MLP1"),
+                close_to(1),
+                **zero_loss(table, network="MLP1"),
+            )
         ],
     )
     yield Claim(
@@ -123,20 +136,54 @@ def orderings(folder: Path) -> Iterator[Claim]:
         "never reads the unit that is drawn from the one before, so a rise in the Gibbs measure "
         "refutes no inequality for the activations. The paper finds no rise in MLP1.",
         [
-            judge(name, "a rise", rises(network), lambda bits: bits.max() > TIE)
+            judge(name, "both rise", rises(network), lambda bits: bits.min() > TIE)
             for network, name in names.items()
             if network != "MLP1"
         ],
     )
     yield Claim(
         "I(Y;F) rises with depth (equation 24)",
-        f"{figures} By layer.",
-        [judge(name, "rises", of("i_y", network=n), never_falls) for n, name in names.items()],
+        f"{figures} By layer, and for MLP1 and MLP2 at zero loss.",
+        [
+            judge(
+                name,
+                "rises",
+                of("i_y", network=network),
+                never_falls,
+                **(zero_loss(table, network=network) if network in ("MLP1", "MLP2") else {}),
+            )
+            for network, name in names.items()
+        ],
     )
     yield Claim(
         "I(Xbar;F) falls with depth (equation 29)",
         f"{figures} By layer.",
         [judge(name, "falls", of("i_xbar", network=n), never_rises) for n, name in names.items()],
+    )
+    yield Claim(
+        "I(X;F) has three orders in the three networks of each image set",
+        f"{figures} How many different orders of the layers one seed's three networks show.",
+        [
+            judge(
+                ", ".join(three),
+                "3",
+                [
+                    len(np.unique(orders, axis=0))
+                    for orders in np.stack([np.argsort(of("i_x", network=n)) for n in three], 1)
+                ],
+                close_to(3),
+                digits=".1f",
+            )
+            for three in [("MLP4", "MLP5", "MLP6"), ("MLP8", "MLP9", "MLP10")]
+        ],
+    )
+    yield Claim(
+        "The output's I(Y;F) measures the fit to the training set",
+        "Section 4.5. Each seed's correlation of it with the accuracy, over the measured steps.",
+        [
+            judge(names[n], "positive", of("r_with_accuracy", network=n).logits, correlated)
+            for n in ("MLP4", "MLP8")
+        ],
     )
     h_y = {network: of("h_y", network=network).iloc[0, 0] for network in names}
     yield Claim(
@@ -152,62 +199,5 @@ def orderings(folder: Path) -> Iterator[Claim]:
                 digits=".3f",
             )
             for network, name in names.items()
-        ],
-    )
-
-
-def estimators(folder: Path) -> Iterator[Claim]:
-    table = pd.read_csv(folder / "synthetic-estimators-seeds.csv")
-    run = f"[Figures 10 and 11](synthetic-estimators.png), {table.epoch.max():g} epochs."
-    usual, coarse = ["30 bins", "KDE variance 0.1"], ["5 bins", "KDE variance 1"]
-    yield Claim(
-        "Bins and KDE overstate I(X;F1)",
-        f"{run} The paper takes 2 bits as the truth for MLP1, and its Gibbs value for MLP2. Both "
-        "leave out the noise, by which the 256 images carry 8 bits. It gives no settings for the "
-        "estimators, so the controls are coarser ones.",
-        [
-            judge(
-                f"{network}, {estimator}",
-                f"above {bits}",
-                by_seed(table, "i_x", network=network, estimator=estimator).hidden_1,
-                lambda found, bits=bits: found[0] > bits + TIE,
-                control=estimator in coarse,
-            )
-            for estimator in usual + coarse
-            for network, bits in [("MLP1", 2), ("MLP2", 1)]
-        ],
-    )
-    bins, kde = ({"estimator": estimator} for estimator in usual)
-    yield Claim(
-        "Bins put the output's I(Y;F) below H(Y) at zero loss",
-        run,
-        [
-            judge(
-                network,
-                paper,
-                by_seed(table, "i_y", network=network, **bins).output,
-                lambda bits: bits[0] < 1 - TIE,
-                **zero_loss(table, network=network, **bins),
-            )
-            for network, paper in [("MLP1", "0.8"), ("MLP2", "below 1")]
-        ],
-    )
-    losses = {
-        network: by_seed(table, "loss_when_informed", network=network, **kde).output
-        for network in ("MLP1", "MLP2")
-    }
-    yield Claim(
-        "KDE puts it at H(Y) before the loss is zero",
-        f"{run} The loss at the first measured epoch with more than 0.99 bits.",
-        [
-            judge(
-                network,
-                "above 0",
-                loss,
-                lambda nats: nats[0] >= ZERO_LOSS,
-                reached=loss.notna(),
-                seen=f"{loss.count()} arrived",
-            )
-            for network, loss in losses.items()
         ],
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from claims.judge import FAILS, HOLDS, Case, Claim, by_seed, judge
+from claims.judge import FAILS, HOLDS, TIE, Case, Claim, by_seed, correlated, judge
 
 _DATA = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST"}
 _FIGURES = "Figures [13](mnist-generalization.png) and [16](fashion_mnist-generalization.png)."
@@ -22,7 +22,7 @@ def _across_settings(name: str, table: pd.DataFrame, varied: str, reading: str) 
         name,
         "positive",
         stats.pearsonr(i_xbar, test, axis=1).statistic,
-        lambda r: r[0] > 0,
+        correlated,
         reached=reading != "best fit" or (fit == 1).all(axis=1),
         seen=f"{(fit == 1).sum()} of {fit.size} runs fitted, the worst {fit.min():.1%}",
     )
@@ -50,16 +50,18 @@ def _random_labels(name: str, table: pd.DataFrame, reading: str) -> Case:
         f"{name}, {reading}",
         "",
         np.stack([true, random], axis=1),
-        lambda bits: bits[0] > bits[1],
+        lambda bits: bits[0] > bits[1] + TIE,
         reached=reading != "best fit" or fit == 1,
         seen=f"random labels fitted to {fit.mean():.1%}",
     )
 
 
+def _tables(folder: Path) -> dict[str, pd.DataFrame]:
+    return {name: pd.read_csv(folder / f"{key}-generalization.csv") for key, name in _DATA.items()}
+
+
 def claims(folder: Path) -> Iterator[Claim]:
-    tables = {
-        name: pd.read_csv(folder / f"{data}-generalization.csv") for data, name in _DATA.items()
-    }
+    tables = _tables(folder)
     for varied, words in [("width", "the width"), ("examples", "the number of examples")]:
         yield Claim(
             f"I(Xbar;F1) tracks test accuracy as {words} varies",
@@ -67,10 +69,15 @@ def claims(folder: Path) -> Iterator[Claim]:
             "it is first measured at 100% training accuracy, or else at its best.",
             [_across_settings(name, table, varied, "best fit") for name, table in tables.items()],
         )
+
+
+def controls(folder: Path) -> Iterator[Claim]:
+    tables = _tables(folder)
     yield Claim(
-        "Control: it does so at equal steps or epochs",
-        "The same correlation, with no condition. More examples take more steps to fit, and "
-        "I(Xbar;F1) grows with the weights, so equal steps separate the two.",
+        "I(Xbar;F1) tracks test accuracy at equal steps or epochs",
+        f"{_FIGURES} The paper's correlation, with no condition. Its own readings differ in the "
+        "length of training too, which equal steps leave out. The ceiling, log2(width), still "
+        "rises with the width.",
         [
             _across_settings(f"{name}, by {varied}, {reading}", table, varied, reading)._replace(
                 paper=""
@@ -84,12 +91,12 @@ def claims(folder: Path) -> Iterator[Claim]:
         ],
     )
     yield Claim(
-        "Control: it tells the better seeds of one network",
+        "It tells the better seeds of one network",
         "The correlation across seeds, with its 95% interval, which must lie above 0.",
         [_across_seeds(name, table) for name, table in tables.items()],
     )
     yield Claim(
-        "Control: it is lower for random labels",
+        "It is lower for random labels",
         "I(Xbar;F1) with true labels, and with shuffled ones, which cannot generalise.",
         [
             _random_labels(name, table, reading)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 HOLDS, IN_PART, FAILS, UNTESTED = "holds", "holds in part", "does not hold", "not tested"
-CLOSE, NEAR_ZERO, TIE, ZERO_LOSS = 0.05, 0.1, 0.01, 0.01
+CLOSE, NEAR_ZERO, TIE, ZERO_LOSS, CORRELATED = 0.05, 0.1, 0.01, 0.01, 0.5
 RULE = f"""\
 | verdict | rule |
 | --- | --- |
@@ -17,7 +17,8 @@ RULE = f"""\
 | {UNTESTED} | Fewer than half reached the claim's condition. Otherwise only those that did count. |
 
 A value agrees within {CLOSE}, and is near 0 below {NEAR_ZERO} bits. In an ordering, {TIE} bits is a
-tie. The loss is zero below {ZERO_LOSS} nats."""
+tie. The loss is zero below {ZERO_LOSS} nats. A correlation over settings must pass
+{CORRELATED}, since noise alone would make it positive half of the time."""
 
 Test = Callable[[np.ndarray], Any]
 
@@ -43,15 +44,23 @@ class Claim(NamedTuple):
         return [case.verdict for case in self.cases if not case.control]
 
     @property
+    def checks_differ(self) -> bool:
+        return any(case.control and case.verdict not in self.verdicts for case in self.cases)
+
+    @property
     def verdict(self) -> str:
         tested = set(self.verdicts) - {UNTESTED}
         return IN_PART if len(tested) > 1 else tested.pop() if tested else UNTESTED
 
 
-def verdict(agreeing: int, seeds: int, mean_agrees: bool) -> str:
+def verdict(agreeing: int, seeds: int, mean_agrees: bool) -> tuple[str, str]:
+    """Who agrees, in words, and what follows from that."""
+    share = f"{agreeing} of {seeds}"
     if 10 * agreeing >= 9 * seeds:
-        return HOLDS
-    return IN_PART if 2 * agreeing >= seeds or mean_agrees else FAILS
+        return share, HOLDS
+    if mean_agrees:
+        return f"{share}, and the mean", IN_PART
+    return share, IN_PART if 2 * agreeing >= seeds else FAILS
 
 
 def judge(
@@ -77,10 +86,9 @@ def judge(
     shown = counted if tested else values
     ours = ", ".join(spread(column, digits) for column in shown.T)
     agreeing = sum(bool(test(row)) for row in shown)
-    share = f"{agreeing} of {len(shown)}"
+    share, found = verdict(agreeing, len(shown), bool(test(shown.mean(axis=0))))
     if not tested:
         return Case(name, paper, f"{ours}; {seen}", share, UNTESTED, control)
-    found = verdict(agreeing, len(shown), bool(test(shown.mean(axis=0))))
     return Case(name, paper, ours, share, found, control)
 
 
@@ -110,6 +118,10 @@ def close_to(paper: float | Sequence[float], within: float = CLOSE) -> Test:
 
 def near_zero(values: np.ndarray) -> bool:
     return bool((values < NEAR_ZERO).all())
+
+
+def correlated(values: np.ndarray) -> bool:
+    return bool((values > CORRELATED).all())
 
 
 def never_falls(values: np.ndarray) -> bool:

@@ -65,8 +65,7 @@ def teacher_student(folder: Path) -> Iterator[Claim]:
                 f"prior variance {variance:g}, alpha {best.alpha:g}",
                 "" if control else "lowest between the ends",
                 ", ".join(f"{row.risk_mean:.2f} ± {row.risk_sd:.2f}" for row in shown),
-                f"{wins} of {teachers}",
-                verdict(wins, teachers, best.risk_mean < ends.risk_mean.min()),
+                *verdict(wins, teachers, best.risk_mean < ends.risk_mean.min()),
                 control,
             )
         )

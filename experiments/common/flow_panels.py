@@ -26,8 +26,9 @@ def draw(results: Mapping[str, xr.Dataset]) -> Figure:
 
 
 def values(result: xr.Dataset) -> xr.Dataset:
-    """What is drawn, on the training set, with H(Y) and any test accuracy."""
+    """What is drawn, on the training set, with H(Y), and for images the test accuracy."""
     kept = result[[*QUANTITIES, "loss", "accuracy"]].sel(split="train", estimator="gibbs")
     if "test" in result.split:
         kept["test_accuracy"] = result.accuracy.sel(split="test", drop=True)
+        kept["r_with_accuracy"] = xr.corr(kept.i_y, kept.accuracy, "step")
     return kept.reset_coords("h_y")

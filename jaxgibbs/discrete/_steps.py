@@ -101,7 +101,7 @@ def cells(cell_of_state: Any, name: str) -> Cells:
     if wrong.any():
         raise ValueError(
             f"{name} must number its cells 0, 1, 2, ..., but holds {given[wrong][0]}. "
-            "np.unique(labels, return_inverse=True) renumbers any labels."
+            "np.unique(labels, return_inverse=True)[1] renumbers any labels."
         )
     flat = given.ravel().astype(np.int32)
     count = int(flat.max()) + 1

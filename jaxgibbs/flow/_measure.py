@@ -16,6 +16,7 @@ from jaxgibbs._reals import TwoParts
 from jaxgibbs._sums import CHUNK_ROWS, map_over_chunks, sum_over_chunks
 from jaxgibbs.flow import _estimates
 from jaxgibbs.flow._loss import Loss, mean_loss
+from jaxgibbs.flow._patterns import pattern
 from jaxgibbs.flow._plan import Diagnostic, Plan, Probe, make_plan
 from jaxgibbs.information._ceilings import from_limits, own_limit
 from jaxgibbs.networks import Network, Variables
@@ -133,10 +134,17 @@ def _labels_unless_mixed(
 ) -> jax.Array:
     """Under a trace a refusal makes them invalid, and so makes every measurement NaN."""
     if variables is None:
-        variables = plan.net.init(jax.random.key(0), examples.x[:1])
+        fresh = plan.net.init(jax.random.key(0), examples.x[:1])
+        variables = {**fresh, "params": jax.tree.map(_without_zeros, fresh["params"])}
     names = [*(layer.name for layer in plan.layers), "logits"]
-    require_separate_examples(require, plan.net, variables, examples.x, names)
+    # Pairs, since a model's bare squeeze() would drop the axis of a single example.
+    require_separate_examples(require, plan.net, variables, examples.x, names, batch_size=2)
     return examples.y
+
+
+def _without_zeros(weights: jax.Array) -> jax.Array:
+    """Weights that all start at zero would hide the branch behind them."""
+    return jnp.where(jnp.any(weights), weights, pattern(weights.shape, weights.dtype))
 
 
 @functools.partial(jax.jit, static_argnames="plan")

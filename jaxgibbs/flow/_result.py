@@ -94,9 +94,16 @@ def _ceiling(name: str, values: np.ndarray) -> xr.Variable:
 
 def _warn_of_nan(result: xr.Dataset) -> None:
     if diverged := int(result.diverged.sum()):
+        advice = "a lower learning rate may help."
+        untrained = result.loss.isel(step=0).isnull().all("seed") & (result.step[0] == 0)
+        if splits := result.split.values[untrained.values].tolist():
+            advice = (
+                f"the splits {splits} give NaN before any training, so check their inputs, as for "
+                "an index beyond an embedding."
+            )
         warnings.warn(
             f"{diverged} of {result.seed.size} seeds diverged and hold NaN, which means over seeds "
-            "skip. See result.diverged; a lower learning rate may help.",
+            f"skip. See result.diverged; {advice}",
             DivergenceWarning,
             stacklevel=4,
         )

@@ -130,9 +130,9 @@ def _linear_inputs(watching: Callable[[Watcher], jax.Array]) -> tuple[jax.Array,
         if jax_core.get_opaque_trace_state() != outermost:
             raise ValueError(
                 f"The linear layer {name!r} runs inside scan, remat or another transform, where "
-                "its input cannot be read. Mark the layers to measure with sow: "
-                'self.sow("intermediates", "hidden", x). A linen scan then needs '
-                '"intermediates": 0 among its variable_axes.'
+                "its input cannot be read. Mark the layers to measure with sow, such as an RNN's "
+                'last state: self.sow("intermediates", "hidden", x). To sow inside a linen scan, '
+                'put "intermediates": 0 among its variable_axes.'
             )
         if not any(value is earlier for _, earlier in named):
             named.append((f"{name}:in", value))

@@ -1,7 +1,10 @@
 """Whether a network treats each example alone, as chunks and Jacobians assume."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxgibbs._guard import Require
 from jaxgibbs.networks._network import Network, Variables
@@ -12,14 +15,21 @@ _MIXING = 0.05
 
 
 def require_separate_examples(
-    require: Require, net: Network, variables: Variables, x: jax.Array, layers: list[str]
+    require: Require,
+    net: Network,
+    variables: Variables,
+    x: jax.Array,
+    layers: list[str],
+    *,
+    batch_size: int,
 ) -> None:
-    few = x[:: -(-len(x) // _PROBED_EXAMPLES)]
-    each = jax.vmap(lambda example: net.apply(variables, example[None]))(few)
-    together = net.apply(variables, few)
+    """Compares a few examples together with the same in batches of 1 or 2."""
+    few = x[np.linspace(0, len(x) - 1, _PROBED_EXAMPLES).astype(int)]
+    apply = functools.partial(net.apply, variables)
+    apart, together = jax.vmap(apply)(few.reshape(-1, batch_size, *x.shape[1:])), apply(few)
     for name in layers:
-        alone, batched = (jnp.ravel(found[name]).astype(float) for found in (each, together))
-        # A norm over a batch of one can divide 0 by 0.
+        alone, batched = (jnp.ravel(found[name]).astype(float) for found in (apart, together))
+        # A norm over a small batch can divide 0 by 0.
         lost = jnp.isnan(alone).any() & jnp.isfinite(batched).all()
         require(
             ~(lost | (abs(batched - alone).max() > _MIXING * abs(alone).max())),

@@ -72,4 +72,6 @@ def make_model(
 
 @guarded
 def _require_separate_examples(require: Require, model: Model, x: jax.Array) -> None:
-    require_separate_examples(require, model.layout.net, model.variables, x, ["logits"])
+    require_separate_examples(
+        require, model.layout.net, model.variables, x, ["logits"], batch_size=1
+    )

@@ -86,3 +86,26 @@ def test_a_network_that_mixes_examples_is_refused_where_chunks_would_change_it(m
     whole = information.gibbs(apply(variables, x[:512])["hidden"], y[:512]).i_x
     found = flow.measure(net, variables, (x[:512], y[:512])).i_x[0, 0]
     np.testing.assert_allclose(found, whole, atol=1e-5)
+
+
+def test_mixing_is_found_behind_weights_that_start_at_zero():
+    def apply(variables, x):
+        gate = variables["params"]["gate"]
+        return networks.Layers(logits=x + gate * (x - x.mean(0, keepdims=True)))
+
+    net = networks.Network(lambda key, x: {"params": {"gate": jnp.zeros(())}}, apply)
+    with pytest.raises(ValueError, match="depends on the others in its batch"):
+        flow.run(KEY, net, blobs(600), optimizer=optax.sgd(0.1), epochs=1, batch_size=None)
+
+
+def test_a_split_that_is_nan_from_the_start_is_not_blamed_on_the_learning_rate():
+    def apply(variables, tokens):
+        return networks.Layers(logits=jnp.take(variables["params"], tokens, axis=0))
+
+    net, tokens = networks.Network(None, apply), np.arange(3)
+    found = {
+        name: flow.measure(net, {"params": jnp.eye(3)}, (tokens + shift, tokens))
+        for name, shift in [("train", 0), ("test", 1)]
+    }
+    with pytest.warns(flow.DivergenceWarning, match=r"\['test'\] give NaN before any training"):
+        flow.collect({0: found})
