@@ -88,6 +88,8 @@ def compare(data: str, net: networks.Network, size: Size, wide_size: Size) -> pd
 def draw(table: pd.DataFrame) -> plt.Figure:
     figure, grid = plt.subplots(2, 3, figsize=(13, 7), layout="constrained")
     labels = {"i_xbar": r"$I(\bar{X};F_1)$ (bits)", "test_accuracy": "test accuracy"}
+    widths = table[table.varied == "width"]
+    shorter = widths[widths.last_epoch < widths.last_epoch.max()]
     for varied, column in zip(["width", "examples"], grid.T, strict=False):
         for (quantity, label), ax in zip(labels.items(), column, strict=True):
             for reading, rows in table[table.varied == varied].groupby("reading", sort=False):
@@ -98,12 +100,17 @@ def draw(table: pd.DataFrame) -> plt.Figure:
             ax.set_xticks(mean.index, [f"{n / 1000:g}k" if n % 500 == 0 else n for n in mean.index])
             ax.minorticks_off()
             ax.set(xlabel=varied, ylabel=label)
+            if varied == "width" and len(shorter):
+                span = shorter.value.min() / 1.4, shorter.value.max() * 1.2
+                note = f"only {shorter.last_epoch.min():g} epochs"
+                ax.axvspan(*span, color="0.92", zorder=0, label=note)
         column[0].set_title(f"By {varied}: mean and standard deviation")
         column[0].legend(fontsize="small")
 
     fitted, (top, bottom) = table[table.value == CONTROL_EXAMPLES], grid[:, 2]
     seeds = fitted[(fitted.varied == "seeds") & (fitted.reading == "equal steps")]
     top.scatter(seeds.test_accuracy, seeds.i_xbar, s=14)
+    top.locator_params(axis="x", nbins=5)
     top.set_title(f"{len(seeds)} seeds, {CONTROL_EXAMPLES:,} examples")
     for index, (reading, marker) in enumerate(list(READINGS.items())[:2]):
         rows = fitted[(fitted.varied != "seeds") & (fitted.reading == reading)]

@@ -130,7 +130,7 @@ def tables(folder: Path) -> Iterator[Claim]:
     yield Claim(
         "Table 3's I(Y;F1) is 0.35 for tanh",
         "In Table 1, images of one label have the same signs, so that I(Y;F1) equals I(X;F1). The "
-        "paper may have taken this value from a network trained with tanh, which is the control.",
+        "paper may have taken this value from a network trained with tanh, which is the check.",
         [
             follows("from Table 1", "i_y", {"tanh": 0.35}),
             judge("MLP2, trained", "0.35", trained.hidden_1, close_to(0.35), control=True),

@@ -57,7 +57,7 @@ def claims(folder: Path) -> Iterator[Claim]:
         ],
     )
     yield Claim(
-        "KDE puts it at H(Y) before the loss is zero",
+        "KDE puts the output's I(Y;F) at H(Y) before the loss is zero",
         f"{run} The loss at the first measured epoch with more than 0.99 bits, or 0 if none has.",
         [
             judge(

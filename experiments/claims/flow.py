@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,11 @@ from claims.judge import (
 )
 
 _SMALL = "MLP1-small-weights"
+_PAPER_EPOCHS = {
+    **dict.fromkeys(["MLP1", "MLP2", "MLP3"], 1000),
+    **dict.fromkeys(["MLP4", "MLP5", "MLP6"], 300),
+    **dict.fromkeys(["MLP8", "MLP9", "MLP10"], 500),
+}
 
 
 def synthetic(folder: Path) -> Iterator[Claim]:
@@ -127,6 +133,11 @@ def orderings(folder: Path) -> Iterator[Claim]:
         "[15](fashion_mnist-flow.png), on the training set."
     )
 
+    def full_length(network: str) -> dict[str, Any]:
+        """The layers change places as training goes on, so a shorter run decides nothing."""
+        paper = _PAPER_EPOCHS[network]
+        return {"reached": epochs[network] >= paper, "seen": f"the paper has {paper} epochs"}
+
     def rises(network: str) -> np.ndarray:
         return np.stack([np.diff(of(q, network=network)).max(axis=1) for q in ("i_x", "i_y")], 1)
 
@@ -136,7 +147,13 @@ def orderings(folder: Path) -> Iterator[Claim]:
         "never reads the unit that is drawn from the one before, so a rise in the Gibbs measure "
         "refutes no inequality for the activations. The paper finds no rise in MLP1.",
         [
-            judge(name, "both rise", rises(network), lambda bits: bits.min() > TIE)
+            judge(
+                name,
+                "both rise",
+                rises(network),
+                lambda bits: bits.min() > TIE,
+                **full_length(network),
+            )
             for network, name in names.items()
             if network != "MLP1"
         ],
@@ -150,7 +167,11 @@ def orderings(folder: Path) -> Iterator[Claim]:
                 "rises",
                 of("i_y", network=network),
                 never_falls,
-                **(zero_loss(table, network=network) if network in ("MLP1", "MLP2") else {}),
+                **(
+                    zero_loss(table, network=network)
+                    if network in ("MLP1", "MLP2")
+                    else full_length(network)
+                ),
             )
             for network, name in names.items()
         ],
@@ -158,7 +179,10 @@ def orderings(folder: Path) -> Iterator[Claim]:
     yield Claim(
         "I(Xbar;F) falls with depth (equation 29)",
         f"{figures} By layer.",
-        [judge(name, "falls", of("i_xbar", network=n), never_rises) for n, name in names.items()],
+        [
+            judge(name, "falls", of("i_xbar", network=n), never_rises, **full_length(n))
+            for n, name in names.items()
+        ],
     )
     yield Claim(
         "I(X;F) has three orders in the three networks of each image set",
@@ -172,6 +196,7 @@ def orderings(folder: Path) -> Iterator[Claim]:
                     for orders in np.stack([np.argsort(of("i_x", network=n)) for n in three], 1)
                 ],
                 close_to(3),
+                **full_length(three[0]),
                 digits=".1f",
             )
             for three in [("MLP4", "MLP5", "MLP6"), ("MLP8", "MLP9", "MLP10")]

@@ -62,13 +62,24 @@ def _tables(folder: Path) -> dict[str, pd.DataFrame]:
 
 def claims(folder: Path) -> Iterator[Claim]:
     tables = _tables(folder)
-    for varied, words in [("width", "the width"), ("examples", "the number of examples")]:
-        yield Claim(
-            f"I(Xbar;F1) tracks test accuracy as {words} varies",
-            f"{_FIGURES} Each seed's correlation over the settings, with every network read when "
-            "it is first measured at 100% training accuracy, or else at its best.",
-            [_across_settings(name, table, varied, "best fit") for name, table in tables.items()],
-        )
+    method = (
+        f"{_FIGURES} Each seed's correlation over the settings, with every network read when it is "
+        "first measured at 100% training accuracy, or else at its best."
+    )
+    by_width, by_examples = (
+        [_across_settings(name, table, varied, "best fit") for name, table in tables.items()]
+        for varied in ("width", "examples")
+    )
+    narrow = [
+        _across_settings(f"{name}, below 512", table[table.value < 512], "width", "best fit")
+        for name, table in tables.items()
+    ]
+    yield Claim(
+        "I(Xbar;F1) tracks test accuracy as the width varies",
+        f"{method} The checks leave out the wide networks, whose runs may be shorter.",
+        by_width + [case._replace(control=True) for case in narrow],
+    )
+    yield Claim("I(Xbar;F1) tracks it as the number of examples varies", method, by_examples)
 
 
 def controls(folder: Path) -> Iterator[Claim]:
@@ -91,12 +102,12 @@ def controls(folder: Path) -> Iterator[Claim]:
         ],
     )
     yield Claim(
-        "It tells the better seeds of one network",
+        "I(Xbar;F1) tells the better seeds of one network",
         "The correlation across seeds, with its 95% interval, which must lie above 0.",
         [_across_seeds(name, table) for name, table in tables.items()],
     )
     yield Claim(
-        "It is lower for random labels",
+        "I(Xbar;F1) is lower for random labels",
         "I(Xbar;F1) with true labels, and with shuffled ones, which cannot generalise.",
         [
             _random_labels(name, table, reading)

@@ -36,7 +36,7 @@ def theorems(folder: Path) -> Iterator[Claim]:
     yield Claim(
         "The multiscale bound is the tighter (Theorem 5)",
         "It and a single-scale bound, for 6 layers of 4 values, a random prior, and a comparator "
-        "on one state. The control takes the single-scale bound from Hoeffding's inequality.",
+        "on one state. The check takes the single-scale bound from Hoeffding's inequality.",
         [
             judge(
                 name,

@@ -160,11 +160,11 @@ def test_flax_batch_statistics_follow_training_alone_even_on_wider_inputs():
     assert_allclose(mean, (1 - 0.5**3) * X.mean(axis=0), rtol=1e-5)
 
 
-def test_a_matrix_too_large_for_the_cache_takes_the_same_step():
+def test_a_matrix_that_is_transposed_in_strips_takes_the_same_step():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(6, 512)).astype(np.float32), np.arange(6) % 3
-    net, options = networks.mlp((300,)), {"optimizer": optax.sgd(1.0), "batch_size": None}
+    net, options = networks.mlp((1030,)), {"optimizer": optax.sgd(1.0), "batch_size": None}
     before, after = (flow.run(KEY, net, (x, y), epochs=n, **options)[0] for n in (0, 1))
     before, after = (each["params"]["Dense_0"]["kernel"] for each in (before, after))
-    errors = special.softmax(x @ np.asarray(before, np.float64), axis=1) - np.eye(300)[y]
+    errors = special.softmax(x @ np.asarray(before, np.float64), axis=1) - np.eye(1030)[y]
     np.testing.assert_allclose(before - after, x.T @ errors / 6, atol=1e-6)
