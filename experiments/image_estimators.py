@@ -13,7 +13,7 @@ size = options.size(paper=(10, 10))
 train, (x, y) = options.load("mnist")
 result = training.sweep(
     options,
-    f"MLP4-estimators-{size.epochs}-epochs",
+    "MLP4-estimators",
     training.MLP["MLP4"],
     train,
     size,

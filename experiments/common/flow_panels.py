@@ -21,7 +21,8 @@ def draw(results: Mapping[str, xr.Dataset]) -> Figure:
             plot.information_curves(result, quantity, ceilings=quantity == "i_y", ax=ax)
         for ax in (loss, accuracy, *others):
             ax.set_title(name)
-            ax.set_xticks([tick for tick in (0, 0.01, 1, 100) if tick <= result.epoch.max()])
+            if result.epoch[1] < 0.01:  # a label for each decade would not fit
+                ax.set_xticks([tick for tick in (0, 0.01, 1, 100) if tick <= result.epoch[-1]])
     records.share_legend(figure, grid[:, 2:].flat)
     return figure
 

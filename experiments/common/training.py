@@ -46,7 +46,7 @@ def steps_per_epoch(train: datasets.Split) -> int:
 
 
 def round_steps(epochs: int, per_epoch: int) -> np.ndarray:
-    """About six steps a decade. They stay put when the epochs grow, so a checkpoint extends."""
+    """About six a decade: round numbers of steps within the first epoch, and then of epochs."""
     rounded = np.outer(10 ** np.arange(5), [1, 1.5, 2, 3, 5, 7]).ravel().astype(int)
     whole = np.append(rounded[rounded < epochs], [0, epochs])
     return np.union1d(rounded[rounded < per_epoch], whole * per_epoch)
@@ -57,7 +57,7 @@ def sweep(
 ) -> xr.Dataset:
     """A sweep that goes on from where it last stopped."""
     print(f"{name}: {size.seeds} seeds, {size.epochs} epochs", flush=True)
-    checkpoint = options.resume / f"{name}-{size.seeds}-seeds"
+    checkpoint = options.resume / f"{name}-{size.seeds}-seeds-{size.epochs}-epochs"
     return flow.sweep(KEY, net, train, **size._asdict(), checkpoint=checkpoint, **settings)
 
 
