@@ -56,7 +56,7 @@ def class_indices(
         valid = (indices.astype(values.dtype) == values) & (indices >= 0) & (indices < num_classes)
         return jnp.where(valid, indices, INVALID).astype(jnp.int32)
 
-    advice = "Renumber them from 0, alike in all splits: np.searchsorted(np.unique(train_y), y)."
+    advice = "Renumber them from 0, alike in all splits: np.searchsorted(np.unique(all_y), y)."
     if values.dtype.kind in "SUT":
         raise TypeError(f"{name} must be numbers here, but have dtype {values.dtype}. {advice}")
     _require_classes(values, name, fractions=False)
