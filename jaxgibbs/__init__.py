@@ -12,8 +12,10 @@ from jaxgibbs import (
     plot,
     posterior,
 )
+from jaxgibbs._guard import IllConditionedError
 
 __all__ = [
+    "IllConditionedError",
     "bounds",
     "datasets",
     "discrete",

@@ -34,14 +34,31 @@ def as_array(value: Any) -> Any:
         # NumPy takes no PyTorch tensor that has a gradient, lies on a GPU or is bfloat16.
         narrow_float = value.is_floating_point() and value.itemsize < 4
         return (value.float() if narrow_float else value).numpy(force=True)
+    if hasattr(value, "iloc"):
+        return _from_pandas(value)
     return value if isinstance(value, jax.Array) else np.asarray(value)
+
+
+def _from_pandas(table: Any) -> np.ndarray:
+    """NumPy would make Python objects of booleans beside numbers, and of nullable columns."""
+    dtypes = list(table.dtypes) if table.ndim == 2 else [table.dtype]
+    plain = [getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in dtypes]
+    if not plain or any(dtype.kind not in "biuf" for dtype in plain):
+        return np.asarray(table)
+    common = np.result_type(*plain)
+    if table.isna().any(axis=None):
+        return table.to_numpy(np.promote_types(common, np.float32), na_value=np.nan)
+    return table.to_numpy(common)
 
 
 def real_rows(value: Any, name: str) -> Any:
     """`value` as an array of real numbers with at least one example along its first axis."""
     array = as_array(value)
     if not is_real(array):
-        raise TypeError(f"{name} must be real numbers, but their dtype is {array.dtype}.")
+        columns = value.dtypes.items() if hasattr(value, "iloc") and array.ndim == 2 else ()
+        faults = [f"column {c!r} is {dtype}" for c, dtype in columns if dtype.kind not in "biuf"]
+        found = ", and ".join(faults[:3]) or f"their dtype is {array.dtype}"
+        raise TypeError(f"{name} must be real numbers, but {found}.")
     if array.ndim == 0:
         raise ValueError(f"{name} must have one row per example, but a scalar was given.")
     if len(array) == 0:

@@ -24,6 +24,30 @@ def nonnegative(x: jax.Array) -> jax.Array:
     return x - jax.lax.stop_gradient(jnp.minimum(x, 0))
 
 
+@jax.custom_jvp
+def once_differentiable(x: jax.Array, where: jax.Array) -> jax.Array:
+    """x itself. Where `where` holds, any second derivative through it is NaN."""
+    return x
+
+
+@jax.custom_jvp
+def _slope(x: jax.Array, where: jax.Array) -> jax.Array:
+    return jnp.ones_like(x)
+
+
+once_differentiable.defjvps(lambda tangent, _, x, where: tangent * _slope(x, where), None)
+_slope.defjvps(lambda tangent, one, _, where: tangent * jnp.where(where, jnp.nan, 0 * one), None)
+
+
+@jax.custom_jvp
+def stop_gradient_if(x: jax.Array, condition: jax.Array) -> jax.Array:
+    """x itself. Under the condition, not even a NaN passes back through it."""
+    return x
+
+
+stop_gradient_if.defjvps(lambda tangent, _, x, condition: jnp.where(condition, 0, tangent), None)
+
+
 def log1p_ratio(x: jax.Array) -> jax.Array:
     """log(1 + x) / x."""
     return _near_zero(x, lambda x: jnp.log1p(x) / x, ((-1) ** k / (k + 1) for k in range(6)))

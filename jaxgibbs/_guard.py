@@ -16,12 +16,20 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+class IllConditionedError(ValueError):
+    """Rounding would make the result wrong, although the arguments are valid.
+
+    Calling `jax.config.update("jax_enable_x64", True)` first is usually enough.
+    """
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Requirement:
     met: jax.Array
     found: tuple[Any, ...]
     message: str = dataclasses.field(metadata={"static": True})
+    error: type[ValueError] = dataclasses.field(metadata={"static": True})
 
 
 class Require:
@@ -30,10 +38,12 @@ class Require:
     def __init__(self) -> None:
         self.requirements: list[_Requirement] = []
 
-    def __call__(self, holds: Any, message: str, *found: Any) -> None:
+    def __call__(
+        self, holds: Any, message: str, *found: Any, error: type[ValueError] = ValueError
+    ) -> None:
         """Requires all of `holds`. `found` fills the braces in `message`."""
         self.requirements.append(
-            _Requirement(jnp.all(holds), jax.lax.stop_gradient(found), message)
+            _Requirement(jnp.all(holds), jax.lax.stop_gradient(found), message, error)
         )
 
 
@@ -57,7 +67,7 @@ def guarded(core: Callable[Concatenate[Require, Arguments], Result]) -> Callable
         result, requirements = compiled(*args, **kwargs)
         for each in requirements:
             if not _checks.holds_traced(each) and not each.met:
-                raise ValueError(each.message.format(*map(_show, each.found)))
+                raise each.error(each.message.format(*map(_show, each.found)))
         return result
 
     return call

@@ -98,8 +98,10 @@ def _solver(lower: bool, transpose: bool) -> Callable[[jax.Array, jax.Array], ja
         columns = jnp.broadcast_to(columns, (size, *columns.shape[-2:]))
         return jax.lax.map(lambda pair: kernel(*pair), (triangle, columns)), True
 
-    return kernel if jax.default_backend() == "cpu" else plain
+    return functools.partial(jax.lax.platform_dependent, cpu=kernel, default=plain)
 
 
 def _one_at_a_time(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.custom_batching.sequential_vmap(kernel) if jax.default_backend() == "cpu" else kernel
+    # Chosen when the program is lowered, since only then is its device known.
+    in_turn = jax.custom_batching.sequential_vmap(kernel)
+    return functools.partial(jax.lax.platform_dependent, cpu=in_turn, default=kernel)

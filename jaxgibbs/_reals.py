@@ -1,5 +1,6 @@
 """Real arguments of distributions: their conversion, their common dtype and their ranges."""
 
+import math
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -60,6 +61,13 @@ def is_wide(array: Any) -> bool:
     return array.dtype != jax.dtypes.canonicalize_dtype(array.dtype)
 
 
+def loses_digits(array: Any) -> bool:
+    """Whether its values are known now, and may have more digits than JAX's floats."""
+    long_integers = jnp.issubdtype(array.dtype, jnp.integer) and array.dtype.itemsize >= 4
+    in_float32 = jnp.result_type(float) == jnp.float32
+    return in_float32 and not _checks.is_traced(array) and (long_integers or is_wide(array))
+
+
 def two_parts(array: Any) -> TwoParts:
     """Rounds down, and keeps the digits that float32 drops: beside a large offset, they matter."""
     working = jax.dtypes.canonicalize_dtype(np.float64)
@@ -94,6 +102,14 @@ def repeat(values: jax.Array, counts: tuple[int, ...]) -> jax.Array:
     """`jnp.repeat` would have the compiler fold an index as long as the result, which is slow."""
     pairs = zip(values, counts, strict=True)
     return jnp.concatenate([jnp.full(count, value) for value, count in pairs])
+
+
+def signs(shape: tuple[int, ...], dtype: Any, *, stream: int = 0) -> jax.Array:
+    """Fixed rows of +1 and -1 that look random. A hash compiles far faster than a generator."""
+    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32) * 8 + (stream + 1)
+    for multiplier in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
+        bits = (bits ^ (bits >> 15)) * jnp.uint32(multiplier)
+    return jnp.where(bits >> 31, -1, 1).astype(dtype).reshape(shape)
 
 
 def sample_shape(shape: Any) -> tuple[int, ...]:

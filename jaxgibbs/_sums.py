@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxgibbs import _device
 from jaxgibbs._reals import TwoParts
 
 # Short enough that a plain float32 sum is accurate and a chunk's activations stay in cache.
@@ -60,7 +61,7 @@ def sum_over_chunks(summarize: Callable[..., Totals], *arrays: Any, made: int = 
     """
     width = made + sum(math.prod(array.shape[1:]) for array in arrays)
     lanes = min(_MOST_LANES, _MOST_VALUES // (CHUNK_ROWS * width))
-    if jax.default_backend() != "cpu" and lanes > 1 and len(arrays[0]) > CHUNK_ROWS:
+    if not _device.is_cpu() and lanes > 1 and len(arrays[0]) > CHUNK_ROWS:
         return _sum_in_lanes(summarize, arrays, lanes, made)
     full_chunks = (len(arrays[0]) - 1) // CHUNK_ROWS
     # The ragged end starts the sum, so no row needs padding or a mask.

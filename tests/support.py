@@ -67,6 +67,10 @@ class Noisy(nn.Module):
         return nn.Dense(3)(nn.Dropout(self.rate, deterministic=not train)(nn.tanh(x)))
 
 
+def compact(function):
+    return type("Model", (nn.Module,), {"__call__": nn.compact(function)})()
+
+
 def reference_bits(activations, labels):
     """I(X;F), I(Y;F) and their difference, as divergences of joint tables from their margins."""
 

@@ -160,3 +160,16 @@ def test_the_regression_band_is_sorted_and_adds_the_noise():
     assert_allclose(tops, [2 + 3, 2 + 5], rtol=1e-4)
     with pytest.raises(ValueError, match=r"x must have shape \(3, 1\)"):
         plot.regression_band(mean, prediction)
+
+
+def test_names_stay_text(full_result):
+    names = {"layer": ["_fc2", "cost $5_$"], "split": ["$_$"], "estimator": ["_a", "$b^$"]}
+    result = full_result.assign_coords(names)
+    for figure in (
+        plot.overview(result, estimator="$b^$"),
+        plot.estimator_comparison(result),
+        plot.diagnostic_curves(result.rename(r_same="$^$"), "$^$"),
+    ):
+        figure.canvas.draw()
+        legend = figure.legends[0] if figure.legends else figure.axes[0].get_legend()
+        assert [text.get_text() for text in legend.get_texts()][:2] == names["layer"]

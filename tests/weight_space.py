@@ -1,13 +1,13 @@
 """Posteriors from whole Jacobians and the literal algorithm, in NumPy's float64."""
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from scipy import linalg, special, stats
 
-from jaxgibbs.networks._network import for_logits
 from oracles import gaussian_kl, gaussian_literal, selection_matrices
 
 
@@ -17,6 +17,7 @@ class Expanded(NamedTuple):
     loss: float
     gradient: np.ndarray
     hessian: np.ndarray
+    loss_after: Callable | None  # a linearised classifier's own, after a step
 
 
 class Truth(NamedTuple):
@@ -41,7 +42,7 @@ def linearized(net, variables, x, groups):
     """The outputs, and their Jacobian of shape (examples, outputs, weights)."""
 
     def outputs(params):
-        logits = for_logits(net).apply({**variables, "params": params}, x)["logits"]
+        logits = net.apply({**variables, "params": params}, x)["logits"]
         return (logits.reshape(len(x), -1),) * 2
 
     with jax.default_matmul_precision("highest"):
@@ -65,7 +66,12 @@ def expanded(net, variables, data, groups, noise_variance=None):
     rows = jacobian.reshape(-1, len(weights))
     hessian = rows.T @ (curvatures @ jacobian).reshape(rows.shape)
     sizes = [flat(variables, [group]).size for group in groups]
-    return Expanded(weights, sizes, loss, slopes.ravel() @ rows, hessian)
+
+    def loss_after(step):
+        return -special.log_softmax(outputs + jacobian @ step, axis=1)[np.arange(len(y)), y].sum()
+
+    own_loss = loss_after if noise_variance is None else None
+    return Expanded(weights, sizes, loss, slopes.ravel() @ rows, hessian, own_loss)
 
 
 def by_blocks(energy):
@@ -76,7 +82,7 @@ def by_blocks(energy):
 
 def solved(energy, *, move, prior_mean=0.0, prior_variance=1.0, temperature=1.0, alpha=0.0):
     """The evidence is minus the objective, term by term from its definition."""
-    weights, sizes, loss, gradient, hessian = energy
+    weights, sizes, loss, gradient, hessian, loss_after = energy
     depth = len(sizes)
     prior = (
         np.broadcast_to(prior_mean, len(weights)),
@@ -93,7 +99,8 @@ def solved(energy, *, move, prior_mean=0.0, prior_variance=1.0, temperature=1.0,
         ]
     )
     step = mean - weights
-    objective = loss + gradient @ step + (step @ hessian @ step + np.sum(hessian * covariance)) / 2
+    at_mean = loss_after(step) if loss_after else loss + step @ (gradient + hessian @ step / 2)
+    objective = at_mean + np.sum(hessian * covariance) / 2
     total, before = temperature, 0
     for kl, tilt in zip(kls, [*tilts, 1], strict=True):
         if np.isfinite(total):

@@ -1,5 +1,6 @@
 """The data that --data names, and the parts of it that the commands take."""
 
+import glob
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 from jaxgibbs import datasets
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 5000
+_MOST_SHOWN = 12
 Data = Annotated[
     str, typer.Option(help=f"{', '.join(datasets.NAMES)}, a folder of IDX files, or an .npz file.")
 ]
@@ -16,22 +18,27 @@ Data = Annotated[
 
 def read(data: str) -> dict[str, Any]:
     """The splits of a named set, an IDX folder or an .npz file."""
-    path = Path(data).expanduser()
-    test: Any
     if data == "synthetic":
         # Its test split differs only by faint noise, and would repeat every number.
-        train, test = datasets.load(data)[0], None
-    elif data in datasets.NAMES:
-        train, test = datasets.load(data)
-    elif path.is_dir():
-        train, test = datasets.from_idx(path)
-    elif path.exists():
-        train, test = datasets.from_npz(path)
-    else:
+        return {"train": datasets.load(data)[0]}
+    if data in datasets.NAMES:
+        return dict(zip(("train", "test"), datasets.load(data), strict=True))
+    path = Path(data).expanduser()
+    # One of several IDX sets in a folder is named by the start of its files' names.
+    if not path.exists() and not any(path.parent.glob(f"{glob.escape(path.name)}[-_]*idx*")):
         raise FileNotFoundError(
             f"--data {data} is neither a folder, a file, nor one of {', '.join(datasets.NAMES)}."
         )
-    return {"train": train} if test is None else {"train": train, "test": test}
+    return datasets.read_splits(path)
+
+
+def numbering(splits: dict[str, Any]) -> str | None:
+    """How the file's labels became classes, unless they were 0, 1, ... already."""
+    classes = getattr(splits["train"], "classes", np.arange(0)).tolist()
+    if classes == list(range(len(classes))):
+        return None
+    shown = ", ".join(f"{index} is {label!r}" for index, label in enumerate(classes[:_MOST_SHOWN]))
+    return f"Class {shown}" + ", ..." * (len(classes) > _MOST_SHOWN)
 
 
 def subset(split: tuple[Any, Any], examples: int | None) -> tuple[Any, Any]:

@@ -1,6 +1,7 @@
 """`jaxgibbs flow`."""
 
 import functools
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -69,6 +70,13 @@ def flow_command(
         str | None,
         typer.Option(help="A folder to save in. The same command then goes on from there."),
     ] = None,
+    trust_checkpoint: Annotated[
+        bool,
+        typer.Option(
+            "--trust-checkpoint",
+            help="Vouch that the options are the checkpoint's, as is needed after an upgrade.",
+        ),
+    ] = False,
     distributed: Annotated[
         bool, typer.Option("--distributed", help="Share the seeds among a cluster job's processes.")
     ] = False,
@@ -117,6 +125,8 @@ def flow_command(
         # The Gibbs measure depends on the inputs' scale, so the user should see it.
         low, high = float(x.min()), float(x.max())
         echo(f"{data}: {len(x):,} examples, {classes} classes, inputs {low:.3g} to {high:.3g}")
+        if numbering := _data.numbering(splits):
+            echo(numbering)
         echo(
             f"{activation} MLP {'-'.join(map(str, layer_widths))}, "
             f"{optimizer} at {learning_rate:g}, batch {batch_size or 'all'}"
@@ -139,6 +149,7 @@ def flow_command(
             baseline=baseline,
             measure_at=None if log_steps is None else flow.log_steps(last_step, log_steps),
             checkpoint=checkpoint,
+            trust_checkpoint=trust_checkpoint,
             group_size=group_size,
             progress=not quiet,
             notes={
@@ -153,8 +164,8 @@ def flow_command(
             result = sweep()
         except flow.Interrupted as stop:
             if leads:
-                _deliver_part(stop.result, Path(f"{stem}-partial.nc"), checkpoint)
-            raise typer.Exit(130) from None
+                _deliver_part(stop, Path(f"{stem}-partial.nc"), checkpoint)
+            raise typer.Exit(128 + stop.signal) from None
         if leads:
             _deliver(result, result_path, figure_path, overwrite=overwrite)
 
@@ -168,15 +179,31 @@ def _join_cluster() -> None:
         ) from None
 
 
-def _deliver_part(result: Any, path: Path, checkpoint: str | None) -> None:
-    way_on = "To be able to go on after a stop, run it with --checkpoint FOLDER."
-    if checkpoint is not None:
+def _deliver_part(stop: flow.Interrupted, path: Path, checkpoint: str | None) -> None:
+    if checkpoint is None:
+        way_on = "To be able to go on after a stop, run it with --checkpoint FOLDER."
+    elif not stop.save_failed:
         way_on = f"It is saved in {checkpoint}: to go on, run the same command again."
+    else:
+        way_on = "Its last save failed: the same command goes on from an earlier one."
     typer.echo(f"The sweep was stopped. {way_on}", err=True)
-    if result is not None:
+    if stop.result is not None:
         path = _output.free_name(path)
-        flow.save(result, path)
-        typer.echo(f"Measured up to step {int(result.step[-1])}: {path}", err=True)
+        _save(stop.result, path, overwrite=False)
+        typer.echo(f"Measured up to step {int(stop.result.step[-1])}: {path}", err=True)
+
+
+def _save(result: Any, path: Path, *, overwrite: bool) -> None:
+    """The result would end with the process, so if it cannot go to `path` it goes somewhere."""
+    try:
+        flow.save(result, path, overwrite=overwrite)
+    except OSError as error:
+        try:
+            spare = Path(tempfile.mkdtemp(prefix="jaxgibbs-"), path.name)
+            flow.save(result, spare)
+        except OSError:
+            raise error from None
+        raise OSError(f"{error} The result is in {spare} instead.") from None
 
 
 def _deliver(result: Any, result_path: Path, figure_path: Path, *, overwrite: bool) -> None:
@@ -187,7 +214,7 @@ def _deliver(result: Any, result_path: Path, figure_path: Path, *, overwrite: bo
         if not overwrite:
             result_path = _output.free_name(result_path)
             figure_path = _output.free_name(result_path.with_suffix(".png"))
-        flow.save(result, result_path, overwrite=overwrite)
+        _save(result, result_path, overwrite=overwrite)
         written.append(f"Result: {result_path}")
         if overwrite:
             # If drawing fails, the old figure must not pass for the new result's.

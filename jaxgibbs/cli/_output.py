@@ -77,12 +77,14 @@ def save_figure(draw: Callable[[], Any], path: Path) -> None:
     figure = draw()
     try:
         figure.savefig(path, dpi=110)
+    except OSError as error:
+        raise OSError(f"Cannot write {path}: {error.strerror or error}.") from None
     finally:
         plt.close(figure)
 
 
 def console() -> rich.console.Console:
-    console = rich.console.Console(highlight=False, markup=False)
+    console = rich.console.Console(highlight=False, markup=False, emoji=False)
     # A narrow terminal should wrap the lines, not cut the numbers.
     console.width = max(console.width, 100)
     return console

@@ -88,7 +88,12 @@ def posterior_command(
             if "test" in splits
             else _data.hold_out(splits["train"])
         )
-        rest, validation = _data.hold_out(rest)
+        # The command has no use for a third split but this one, and should not drop it unsaid.
+        others = [name for name in splits if name not in ("train", "test")]
+        rest, validation = (rest, splits[others[0]]) if others else _data.hold_out(rest)
+        if others:
+            unused = f", and leaving out {', '.join(others[1:])}" * (len(others) > 1)
+            typer.echo(f"Tuning on the split {others[0]}{unused}")
         train = _data.subset(rest, examples)
         typer.echo(
             f"{data}: {len(train[0]):,} examples to train, {len(validation[0]):,} to tune, "

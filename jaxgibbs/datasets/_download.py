@@ -1,13 +1,17 @@
-"""IDX archives fetched through tensorflow-datasets, which knows their addresses and hashes."""
+"""Downloading IDX archives, whose addresses and hashes tensorflow-datasets knows."""
 
+import hashlib
 import os
 import tempfile
 import threading
 from concurrent.futures import Future
 from pathlib import Path
 
-from jaxgibbs.datasets._idx import FILE_NAMES
-
+_ARCHIVES = [
+    f"{split}-{role}-ubyte.gz"
+    for split in ("train", "t10k")
+    for role in ("images-idx3", "labels-idx1")
+]
 _PATIENCE_SECONDS = 7.0
 
 
@@ -15,13 +19,14 @@ def fetch(name: str) -> Path:
     """The folder that holds the data set's archives, downloaded if they are not there yet."""
     data_dir = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
     folder = data_dir / "downloads" / "jaxgibbs" / name
-    archives = [folder / f"{file}.gz" for split in FILE_NAMES.values() for file in split]
-    if not all(archive.is_file() for archive in archives):
+    if not all((folder / archive).is_file() for archive in _ARCHIVES):
         _download(name, folder)
     return folder
 
 
 def _download(name: str, folder: Path) -> None:
+    import requests
+
     way_out = (
         "Put its four IDX files in a folder, and use "
         f'datasets.load("{name}", directory=FOLDER) or jaxgibbs flow --data FOLDER.'
@@ -31,31 +36,29 @@ def _download(name: str, folder: Path) -> None:
     except ImportError as error:
         raise ImportError(f"Downloading {name} needs tensorflow-datasets. {way_out}") from error
 
-    # Preparing the data set would need TensorFlow; the download manager alone does not.
-    url_infos = tfds.builder_cls(name).url_infos
-    urls = {info.filename: url for url, info in url_infos.items()}
-    first_url = next(iter(url_infos))
-    if obstacle := _obstacle(first_url):
+    infos = tfds.builder_cls(name).url_infos
+    missing = {url: info for url, info in infos.items() if not (folder / info.filename).is_file()}
+    if obstacle := _obstacle(first_url := next(iter(missing))):
         raise ConnectionError(f"Cannot download {name} from {first_url}: {obstacle}. {way_out}")
 
     folder.mkdir(parents=True, exist_ok=True)
-    # Only whole files with the right hash reach the folder.
-    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
-        manager = tfds.download.DownloadManager(
-            download_dir=scratch, url_infos=url_infos, force_checksums_validation=True
-        )
+    for url, info in missing.items():
+        # TFDS's own downloader would wait for ever on a server that falls silent.
         try:
-            paths = manager.download(urls)
-        except tfds.download.download_manager.NonMatchingChecksumError as error:
-            raise ConnectionError(f"The {name} download has a wrong checksum. {way_out}") from error
-        except (OSError, tfds.download.DownloadError) as error:
+            response = requests.get(url, timeout=2 * _PATIENCE_SECONDS)
+            response.raise_for_status()
+        except OSError as error:
             raise ConnectionError(f"The {name} download failed: {error} {way_out}") from error
-        for file_name, path in paths.items():
-            Path(path).replace(folder / file_name)
+        if hashlib.sha256(response.content).hexdigest() != info.checksum:
+            raise ConnectionError(f"The {name} download has a wrong checksum. {way_out}")
+        # Only whole files reach the folder.
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            Path(scratch, info.filename).write_bytes(response.content)
+            Path(scratch, info.filename).replace(folder / info.filename)
 
 
 def _obstacle(url: str) -> str | None:
-    """Why a download cannot start, if so. Offline, TFDS itself would retry for minutes."""
+    """Why a download cannot start, if so."""
     import requests
 
     answer: Future[str | None] = Future()

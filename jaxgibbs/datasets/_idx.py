@@ -3,6 +3,7 @@
 import gzip
 import io
 import math
+import re
 import struct
 import zlib
 from pathlib import Path
@@ -10,54 +11,72 @@ from pathlib import Path
 import numpy as np
 
 from jaxgibbs import _checks, _labels, _memory
-from jaxgibbs.datasets._split import PathLike, Split, scale_pixels
+from jaxgibbs.datasets._split import PathLike, Split, on_one_scale, train_and_test
 
-FILE_NAMES = {
-    "train": ("train-images-idx3-ubyte", "train-labels-idx1-ubyte"),
-    "test": ("t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"),
-}
+_FILE_NAME = re.compile(
+    r"(?:(?P<set>[^.].*)[-_])?(?P<split>[a-z0-9]+)[-_](?P<role>images|labels)[-_.]idx\d[-_.][a-z]+"
+    r"(?:\.gz)?",
+    re.IGNORECASE,
+)
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
 def from_idx(directory: PathLike) -> tuple[Split, Split | None]:
-    """Reads a folder of IDX files that are named like MNIST's.
+    """Reads a folder of IDX files that are named like MNIST's or EMNIST's.
 
     Each file may be gzipped, and spelled `train-images-idx3-ubyte` or `train-images.idx3-ubyte`.
+    The test split is called `t10k` or `test`, and the name of the set may come first.
+
+    Args:
+        directory: the folder. If it holds several sets, add the start of one's file names, as in
+            `"gzip/emnist-digits"`.
 
     Returns:
-        `(train, test)`, where `test` is None if the folder has no `t10k` files. Images have shape
-        (examples, height, width, 1), and bytes are scaled to [0, 1].
+        `(train, test)`, where `test` is None if the set has no such files. Images have shape
+        (examples, height, width, 1), and bytes are scaled to [0, 1]. Labels keep their values.
     """
-    directory = Path(directory).expanduser()
-    if not directory.is_dir():
-        raise FileNotFoundError(f"{directory} is not a folder.")
-    has_test = any(_find(directory, name) for name in FILE_NAMES["test"])
-    return read_split(directory, "train"), read_split(directory, "test") if has_test else None
+    return train_and_test(read(Path(directory).expanduser()), directory)
 
 
-def read_split(directory: Path, split: str) -> Split:
-    images_path, labels_path = (_locate(directory, name) for name in FILE_NAMES[split])
-    name = f"The images in {images_path}"
-    images = _checks.real_rows(_read(images_path), name)
-    labels = _labels.label_vector(_read(labels_path), f"The labels in {labels_path}")
-    _checks.same_length(images, labels, name)
-    images = images[..., None] if images.ndim == 3 else images
-    return scale_pixels(images), labels.astype(np.promote_types(labels.dtype, np.int32))
+def read(path: Path, required: tuple[str, ...] = ("train",)) -> dict[str, Split]:
+    files, inputs, labels = _files_of_set(path), {}, []
+    for split in dict.fromkeys([*required, *(split for split, _ in files)]):
+        for role, axes in [("images", 3), ("labels", 1)]:
+            if (split, role) not in files:
+                start = f"{'t10k' if split == 'test' else split}-{role}"
+                raise FileNotFoundError(
+                    f"{path} has no {start}-idx{axes}-ubyte or {start}.idx{axes}-ubyte, "
+                    "with or without .gz."
+                )
+        images_path, labels_path = files[split, "images"], files[split, "labels"]
+        name = f"The images in {images_path}"
+        images = _checks.real_rows(_read(images_path), name)
+        y = _labels.label_vector(_read(labels_path), f"The labels in {labels_path}")
+        _checks.same_length(images, y, name)
+        inputs[split] = images[..., None] if images.ndim == 3 else images
+        labels.append(y.astype(np.promote_types(y.dtype, np.int32)))
+    return dict(zip(inputs, zip(on_one_scale(inputs, path), labels, strict=True), strict=True))
 
 
-def _find(directory: Path, name: str) -> Path | None:
-    spellings = (name, name.replace("-idx", ".idx"))
-    paths = (directory / (spelling + suffix) for spelling in spellings for suffix in ("", ".gz"))
-    return next((path for path in paths if path.is_file()), None)
-
-
-def _locate(directory: Path, name: str) -> Path:
-    if path := _find(directory, name):
-        return path
-    raise FileNotFoundError(
-        f"{directory} has no {name} or {name.replace('-idx', '.idx')}, with or without .gz."
-    )
+def _files_of_set(path: Path) -> dict[tuple[str, str], Path]:
+    """By split and role. `path` is a folder, or a folder and the name of a set in it."""
+    folder, chosen = (path, "") if path.is_dir() else (path.parent, path.name)
+    sets: dict[str, dict[tuple[str, str], Path]] = {}
+    for file in sorted(folder.iterdir()) if folder.is_dir() else []:
+        if file.is_file() and (parts := _FILE_NAME.fullmatch(file.name)):
+            names = (parts["split"].lower(), parts["role"].lower())
+            sets.setdefault(parts["set"] or "", {}).setdefault(names, file)
+    if chosen and chosen not in sets:
+        raise FileNotFoundError(f"{path} is not a folder, a file or a set of IDX files.")
+    if chosen not in sets and len(sets) > 1:
+        raise ValueError(
+            f"{folder} holds the sets {list(sets)}. Name one, as in {folder / next(iter(sets))}."
+        )
+    files = sets[chosen] if chosen in sets else next(iter(sets.values()), {})
+    test = "t10k" if ("t10k", "images") in files or ("t10k", "labels") in files else "test"
+    renamed = {"test": "other test", test: "test"}
+    return {(renamed.get(split, split), role): file for (split, role), file in files.items()}
 
 
 def _read(path: Path) -> np.ndarray:

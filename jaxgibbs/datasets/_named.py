@@ -5,18 +5,18 @@ from pathlib import Path
 import jax
 
 from jaxgibbs.datasets._download import fetch
-from jaxgibbs.datasets._idx import read_split
+from jaxgibbs.datasets._idx import read
 from jaxgibbs.datasets._split import PathLike, Split
 from jaxgibbs.datasets._synthetic import synthetic
 
-NAMES = ("synthetic", "mnist", "fashion_mnist")
+NAMES = ("synthetic", "mnist", "fashion_mnist", "kmnist")
 
 
 def load(name: str, directory: PathLike | None = None) -> tuple[Split, Split]:
     """The training and test splits of a data set, each a pair `(x, y)`.
 
     Args:
-        name: `"synthetic"`, `"mnist"` or `"fashion_mnist"`.
+        name: `"synthetic"`, `"mnist"`, `"fashion_mnist"` or `"kmnist"`.
         directory: a folder that holds the set's four IDX files; see `from_idx`. By default they
             are downloaded once, under `$TFDS_DATA_DIR` or `~/tensorflow_datasets`.
 
@@ -40,4 +40,5 @@ def load(name: str, directory: PathLike | None = None) -> tuple[Split, Split]:
         train, test = (synthetic(jax.random.key(seed, impl="threefry2x32")) for seed in (0, 1))
         return train, test
     folder = fetch(name) if directory is None else Path(directory).expanduser()
-    return read_split(folder, "train"), read_split(folder, "test")
+    splits = read(folder, required=("train", "test"))
+    return splits["train"], splits["test"]

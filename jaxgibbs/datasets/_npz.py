@@ -1,58 +1,103 @@
 """A user's arrays in a NumPy archive."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxgibbs import _checks, _labels
-from jaxgibbs.datasets._split import PathLike, Split, scale_pixels
-
-# The names that each array goes by, in lower case. np.savez(path, x, y) writes arr_0 and arr_1.
-_NAMES = {
-    "x": ("x", "x_train", "train_x", "xtr", "images", "train_images", "arr_0"),
-    "y": ("y", "y_train", "train_y", "ytr", "labels", "train_labels", "arr_1"),
-    "x_test": ("x_test", "test_x", "xte", "test_images"),
-    "y_test": ("y_test", "test_y", "yte", "test_labels"),
-}
+from jaxgibbs.datasets import _array_names
+from jaxgibbs.datasets._split import NumberedSplit, PathLike, Split, on_one_scale, train_and_test
 
 
-def from_npz(path: PathLike) -> tuple[Split, Split | None]:
+def from_npz(path: PathLike, *, ignore: Iterable[str] = ()) -> tuple[Split, Split | None]:
     """Reads `x` and `y`, and `x_test` and `y_test` if present, from an `.npz` file.
 
-    Images of bytes (uint8, with three or more axes) are scaled to [0, 1], as in the other readers.
-    Any other inputs are left as they are. Labels may be numbers, booleans or strings, and become
-    0, 1, ... in sorted order over both splits. Nothing is ever unpickled.
+    Images of bytes (uint8, with three or more axes) are scaled to [0, 1], as in the other readers,
+    and the other split follows them. Any other inputs are left as they are. Labels may be numbers,
+    booleans or strings, and become 0, 1, ... in sorted order over both splits. Nothing is ever
+    unpickled.
+
+    Args:
+        path: the file. If it holds more splits than these two, use `read_splits`.
+        ignore: the names of arrays to leave out. One that looks like a split is otherwise refused.
 
     Returns:
-        `(train, test)`, where `test` is None if the file has no test arrays.
+        `(train, test)`, each a `NumberedSplit`. `test` is None if the file has no test arrays.
     """
-    path = Path(path).expanduser()
-    arrays = _read(path)
-    inputs, labels = [], []
-    for suffix in ["", "_test"] if "x_test" in arrays else [""]:
-        name = f"The inputs x{suffix} in {path}"
-        x = _checks.real_rows(arrays["x" + suffix], name)
-        inputs.append(scale_pixels(x) if x.ndim >= 3 else x)
-        labels.append(_labels.label_vector(arrays["y" + suffix], f"The labels y{suffix} in {path}"))
-        _checks.same_length(inputs[-1], labels[-1], name)
-    # Joined, 1.0 and "1" would be two classes, and a one-hot column would pass for a value.
-    given = [arrays[role] for role in ("y", "y_test") if role in arrays]
-    if len({(y.dtype.kind in "SU", y.size // len(y)) for y in given}) > 1:
-        raise ValueError(f"{path} gives y and y_test in different forms. Use one form for both.")
-    _, indices = _labels.renumber(np.concatenate(labels), f"The labels in {path}", fractions=True)
-    train, *test = zip(inputs, np.split(indices, [len(inputs[0])]), strict=False)
-    return train, test[0] if test else None
+    return train_and_test(read(Path(path).expanduser(), ignore), path)
 
 
-def _read(path: Path) -> dict[str, np.ndarray]:
+def read(path: Path, ignore: Iterable[str]) -> dict[str, Split]:
+    arrays, names = _read_arrays(path, {ignore} if isinstance(ignore, str) else set(ignore))
+    inputs, labels = {}, {}
+    for split, (x_name, y_name) in names.items():
+        whose = f"The inputs {x_name} in {path}"
+        inputs[split] = _checks.real_rows(arrays[x_name], whose)
+        labels[y_name] = _labels.label_vector(arrays[y_name], f"The labels {y_name} in {path}")
+        _checks.same_length(inputs[split], labels[y_name], whose)
+        if inputs[split].shape[1:] != inputs["train"].shape[1:]:
+            raise ValueError(
+                f"{whose} have shape {inputs[split].shape}, but the training inputs have shape "
+                f"{inputs['train'].shape}. Their examples must agree in shape."
+            )
+    # Joined, a one-hot column would pass for a value.
+    if len({arrays[name].size // len(arrays[name]) for name in labels}) > 1:
+        raise _in_different_forms(path, labels)
+    joined = np.concatenate(_of_one_type(labels, path))
+    classes, indices = _labels.renumber(joined, f"The labels in {path}", fractions=True)
+    scaled = on_one_scale(inputs, path) if inputs["train"].ndim >= 3 else list(inputs.values())
+    splits = list(map(NumberedSplit, scaled, np.split(indices, np.cumsum([*map(len, scaled)]))))
+    for each in splits:
+        each.classes = classes
+    return dict(zip(inputs, splits, strict=True))
+
+
+def _of_one_type(labels: Mapping[str, np.ndarray], path: Path) -> list[np.ndarray]:
+    """So that b"a" and "a" are one class, as are 1 and "1", and 0.1 in float32 and in float64."""
+    given = list(labels.values())
+    try:
+        found = [np.char.decode(y) if y.dtype.kind == "S" else y for y in given]
+        if any(y.dtype.kind != "U" for y in found):
+            found = [y.astype(float) if y.dtype.kind == "U" else y for y in found]
+    except ValueError:
+        if any(y.dtype.kind != "S" for y in given):
+            raise _in_different_forms(path, labels) from None
+        found = given  # bytes that are no text
+    floats = sorted({y.dtype for y in found if y.dtype.kind == "f"}, key=lambda d: d.itemsize)
+    found = [y.astype(floats[0]) if y.dtype.kind == "f" else y for y in found]
+    if any(len(np.unique(a)) != len(np.unique(b)) for a, b in zip(given, found, strict=True)):
+        raise _in_different_forms(path, labels)
+    return found
+
+
+def _in_different_forms(path: Path, names: Iterable[str]) -> ValueError:
+    return ValueError(f"{path} gives {' and '.join(names)} in different forms. Use one for all.")
+
+
+def _read_arrays(
+    path: Path, ignored: set[str]
+) -> tuple[dict[str, np.ndarray], dict[str, tuple[str, str]]]:
+    """Those of the splits by name, and the names of each split's inputs and labels."""
     with path.open("rb") as file:
         with _explained(path):
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-        found = _match_names(archive.files, path)
+            shapes = {name: _shape(archive, name) for name in archive.files if name not in ignored}
+        names = _array_names.of_splits(shapes, path)
         with _explained(path):
-            return {role: archive[name] for role, name in found.items()}
+            return {name: archive[name] for pair in names.values() for name in pair}, names
+
+
+def _shape(archive: Any, name: str) -> tuple[int, ...]:
+    """From the header, since an array of no use here may be huge, or hold Python objects."""
+    if f"{name}.npy" not in archive.zip.namelist():
+        return ()
+    with archive.zip.open(f"{name}.npy") as member:
+        if np.lib.format.read_magic(member) == (1, 0):
+            return np.lib.format.read_array_header_1_0(member)[0]
+        return np.lib.format.read_array_header_2_0(member)[0]
 
 
 @contextlib.contextmanager
@@ -70,21 +115,3 @@ def _explained(path: Path) -> Iterator[None]:
             f"Cannot read {path} as an .npz archive ({error}). "
             "Write one with np.savez(path, x=inputs, y=labels)."
         ) from None
-
-
-def _match_names(names: list[str], path: Path) -> dict[str, str]:
-    found = {role: [name for name in names if name.lower() in _NAMES[role]] for role in _NAMES}
-    if "arr_2" in names:
-        raise ValueError(
-            f"{path} holds more than two unnamed arrays, so their roles are unknown. "
-            "Name them: np.savez(path, x=..., y=..., x_test=..., y_test=...)."
-        )
-    roles = list(_NAMES) if found["x_test"] or found["y_test"] else ["x", "y"]
-    for role in roles:
-        if len(found[role]) != 1:
-            fault = f"several arrays that could be {role}" if found[role] else f"no array {role}"
-            raise ValueError(
-                f"{path} has {fault}; it holds {names}. Write it with "
-                "np.savez(path, x=inputs, y=labels), and optionally x_test and y_test."
-            )
-    return {role: found[role][0] for role in roles}

@@ -41,14 +41,16 @@ def from_tfds(source: Any, *, features: tuple[str, str] | None = None) -> Split:
     input_name, label_name = features
     if isinstance(first[input_name], Mapping):
         raise ValueError(f"Feature {input_name!r} is a dictionary, but inputs must be one array.")
-    sample = scale_pixels(np.asarray(first[input_name]))
+    sample = np.asarray(first[input_name])
     _memory.require(
-        len(source) * sample.nbytes, "This source", 'Take a part of it, as in split="train[:10%]".'
+        len(source) * (sample.nbytes + 4 * sample.size * (sample.dtype == np.uint8)),
+        "This source",
+        'Take a part of it, as in split="train[:10%]".',
     )
     x, y = np.empty((len(source), *sample.shape), sample.dtype), []
     for index in range(len(source)):
         example = source[index]
-        row = scale_pixels(np.asarray(example[input_name]))
+        row = np.asarray(example[input_name])
         if (row.shape, row.dtype) != (sample.shape, sample.dtype):
             raise ValueError(
                 f"Feature {input_name!r} is {sample.dtype} of shape {sample.shape} in example 0, "
@@ -56,4 +58,4 @@ def from_tfds(source: Any, *, features: tuple[str, str] | None = None) -> Split:
             )
         x[index] = row
         y.append(example[label_name])
-    return x, np.asarray(y)
+    return scale_pixels(x), np.asarray(y)

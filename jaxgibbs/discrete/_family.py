@@ -43,6 +43,10 @@ def as_energy(value: Any, scales: Scales) -> TwoParts:
     return energy
 
 
+def as_tilts(tilts: jax.Array) -> jax.Array:
+    return tilts
+
+
 def stages(scales: Scales, betas: jax.Array, tilts: jax.Array) -> list[tuple[Step, Any, Any]]:
     coarsest = scales.steps[-1].coarse_shape if scales.steps else scales.shape
     return list(zip([*scales.steps, whole(math.prod(coarsest))], betas, tilts, strict=True))

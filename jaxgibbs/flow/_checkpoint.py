@@ -5,26 +5,23 @@ import functools
 import json
 import os
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxgibbs import _memory
-from jaxgibbs.flow import _folder, _identity, _responses
+from jaxgibbs.flow import _folder, _identity, _replay
 from jaxgibbs.flow._groups import Groups
-from jaxgibbs.flow._job import Job
-from jaxgibbs.flow._optimizer_probe import OptimizerProbe
+from jaxgibbs.flow._identity import Identity
 from jaxgibbs.flow._wave import Snapshot, Wave
 
 _LEAST_SECONDS_BETWEEN = 10
 # A sweep works at least this many times as long as its last save took, so saving takes 2% at most.
 _WORK_PER_SAVE = 50
-# Schedules are compared this far even before a sweep gets there, which takes under a second.
-_LOOK_AHEAD_STEPS = 2**17
 
 
 class Position(NamedTuple):
@@ -43,40 +40,37 @@ def checked_folder(checkpoint: Any) -> Path:
 
 
 class Checkpoint:
-    """One sweep's folder. Only the leading process touches it, but all must call the methods."""
+    """One sweep's folder. Only the leading process touches it, but all must call the methods.
 
-    def __init__(
-        self,
-        folder: Path,
-        facts: dict[str, str],
-        job: Job,
-        key: jax.Array,
-        groups: Groups,
-        steps: np.ndarray,
-    ) -> None:
-        self.folder, self._facts, self._steps, self._devices = folder, facts, steps, groups.devices
-        self._fingerprints = _identity.fingerprints(job, key)
-        self._responses = _responses.of(job, key, groups)
-        self._optimizer = OptimizerProbe(
-            job.optimizer, jax.eval_shape(job.start, key).variables["params"]
-        )
+    Attributes:
+        saved: for each wave, its last save that could be read back.
+        failures: for each wave whose last save failed, why.
+    """
+
+    def __init__(self, folder: Path, identity: Identity, groups: Groups) -> None:
+        self.folder, self._identity, self._groups = folder, identity, groups
+        self._devices = groups.devices
         self.saved: dict[range, Position] = {}
+        self.failures: dict[range, str] = {}
         self._next_save = 0.0
         # Files are written while the sweep goes on.
         self._writer = ThreadPoolExecutor(1)
-        self._writing: Future[None] | None = None
+        self._writing: Future[str | None] | None = None
+        self._pending: tuple[range, Position] | None = None
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
+    def opened(self, steps: np.ndarray, *, trusted: bool) -> Iterator[None]:
         """Holds the folder, once all that is in it has proved to be this sweep's."""
         with contextlib.ExitStack() as stack, self._writer:
 
-            def open_and_check() -> dict[range, Position]:
+            def open_and_read() -> dict[range, tuple[Identity, Position]]:
                 stack.enter_context(_folder.locked(self.folder))
-                entries = _folder.newest(self.folder)
-                return {entry.seeds: self._checked_position(entry) for entry in entries}
+                return {entry.seeds: self._summary(entry) for entry in _folder.newest(self.folder)}
 
-            self.saved = self._devices.on_leader(open_and_check)
+            for seeds, (identity, position) in self._devices.on_leader(open_and_read).items():
+                self.saved[seeds] = position
+                self._require_same_sweep(seeds, identity, trusted=trusted)
+                self._require_measured(steps, position)
             yield
 
     def restore(self, seeds: range) -> Snapshot | None:
@@ -94,73 +88,107 @@ class Checkpoint:
             _part(arrays, "measured"),
         )
 
+    def save_first(self, wave: Wave) -> None:
+        """A new folder that takes no save stops the sweep now, while there is nothing to lose."""
+        if not self.saved and self._pending is None:
+            self.save(wave)
+            if failure := self._outcome():
+                raise OSError(f"{failure} Nothing was trained yet.")
+
     def save_if_due(self, wave: Wave) -> None:
         idle = self._writing is None or self._writing.done()
         if self._devices.of_each(idle and time.monotonic() >= self._next_save)[0, 0]:
             self.save(wave)
 
     def save(self, wave: Wave) -> None:
-        """Raises the error of the save before, which made this one due at once."""
+        self.finish_writing()
         position = Position(wave.step, wave.steps[: wave.rows])
         entry = _entry(wave.seeds, position)
         if wave.seeds in self.saved and _entry(wave.seeds, self.saved[wave.seeds]) == entry:
             return
-        self.finish_writing()
         began, snapshot = time.monotonic(), wave.snapshot()
         if self._devices.leads:
             self._writing = self._writer.submit(self._write, entry, snapshot, began)
-        self.saved[wave.seeds] = position
+        self._pending = wave.seeds, position
 
     def finish_writing(self) -> None:
-        self._devices.on_leader(lambda: self._writing and self._writing.result())
+        """A failure only warns, since stopping would lose all the work since the last save."""
+        known = bool(self.failures)
+        if (failure := self._outcome()) and not known and self._devices.leads:
+            warnings.warn(
+                f"{failure} What was saved before is intact. The sweep keeps its results in "
+                "memory, and tries again at each save.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
-    def _write(self, entry: _folder.Entry, snapshot: Snapshot, began: float) -> None:
-        copying, self._next_save = time.monotonic() - began, 0
-        ahead = min(int(self._steps[-1]), _LOOK_AHEAD_STEPS) if self._optimizer.is_cheap else 0
+    def _outcome(self) -> str | None:
+        """Waits for the save that is being written, and returns why it failed, if it did."""
+        if self._pending is None:
+            return None
+        (seeds, position), self._pending = self._pending, None
+        if failure := self._devices.on_leader(lambda: self._writing and self._writing.result()):
+            self.failures[seeds] = failure
+            return failure
+        self.saved[seeds] = position
+        self.failures.pop(seeds, None)
+        return None
+
+    def _write(self, entry: _folder.Entry, snapshot: Snapshot, began: float) -> str | None:
         arrays = {
-            "facts": _as_array(self._facts),
-            "fingerprints": _as_array(self._fingerprints),
-            "optimizer_early": self._optimizer.early,
-            "optimizer_late": self._optimizer.late(max(entry.step, ahead)),
+            **{name: _as_array(words) for name, words in self._identity._asdict().items()},
             "measured_steps": snapshot.measured_steps,
-            **{f"response-{name}": array for name, array in self._responses.items()},
             **{f"learned-{index}": array for index, array in enumerate(snapshot.learned)},
             **{f"measured-{name}": array for name, array in snapshot.columns.items()},
         }
-        began = time.monotonic()
-        _folder.write(self.folder, entry, arrays)
-        now = time.monotonic()
-        self._next_save = now + max(
-            _LEAST_SECONDS_BETWEEN, _WORK_PER_SAVE * (copying + now - began)
-        )
+        try:
+            _folder.write(self.folder, entry, arrays)
+        except OSError as error:
+            return str(error)
+        finally:
+            now = time.monotonic()
+            self._next_save = now + max(_LEAST_SECONDS_BETWEEN, _WORK_PER_SAVE * (now - began))
+        return None
 
-    def _checked_position(self, entry: _folder.Entry) -> Position:
+    def _summary(self, entry: _folder.Entry) -> tuple[Identity, Position]:
         arrays = _folder.read(self.folder, entry)
-        found = _identity.differing_facts(json.loads(arrays["facts"].tobytes()), self._facts)
-        if not found:
-            found = _responses.differing(_part(arrays, "response"), self._responses)
-            step = self._optimizer.first_difference(
-                arrays["optimizer_early"], arrays["optimizer_late"]
+        parts = (json.loads(bytes(arrays.get(name, b"{}"))) for name in Identity._fields)
+        return Identity(*parts), Position(entry.step, arrays["measured_steps"])
+
+    def _require_same_sweep(self, seeds: range, saved: Identity, *, trusted: bool) -> None:
+        # The leader's view decides, so that all processes take the same branches.
+        found, doubts, moved = self._devices.on_leader(
+            lambda: (
+                *_identity.compare(saved, self._identity),
+                saved.environment != self._identity.environment,
             )
-            if step is not None:
-                found.append(f"the optimizer or its learning rate, from about step {step} on")
-        fingerprints = json.loads(arrays["fingerprints"].tobytes())
-        found = found or _identity.differing_fingerprints(fingerprints, self._fingerprints)
+        )
+        if not found and (doubts or moved) and (snapshot := self.restore(seeds)):
+            found = _replay.differences(self._groups, seeds, snapshot)
         if found:
             raise ValueError(
                 f"The checkpoint {self.folder} belongs to another sweep. What differs:\n"
                 + "".join(f"- {difference}\n" for difference in found)
                 + "Use the same settings to go on with it, or another folder for these."
             )
-        passed = np.setdiff1d(self._steps[self._steps < entry.step], arrays["measured_steps"])
+        if doubts and not trusted:
+            raise ValueError(
+                f"Nothing is seen to differ between this sweep and the checkpoint {self.folder}, "
+                "but they cannot be shown to be the same:\n"
+                + "".join(f"- {doubt}\n" for doubt in doubts)
+                + "If the network, optimizer, loss, penalty and estimators are unchanged, go on "
+                "with trust_checkpoint=True, or with the command's --trust-checkpoint."
+            )
+
+    def _require_measured(self, steps: np.ndarray, saved: Position) -> None:
+        passed = np.setdiff1d(steps[steps < saved.step], saved.measured_steps)
         if passed.size:
             raise ValueError(
-                f"The checkpoint {self.folder} is at step {entry.step}, and did not measure step "
+                f"The checkpoint {self.folder} is at step {saved.step}, and did not measure step "
                 f"{passed[0]} on the way. Up to there, measure_at can hold only what it measured, "
-                f"{np.array2string(arrays['measured_steps'], threshold=60, separator=', ')}. "
+                f"{np.array2string(saved.measured_steps, threshold=60, separator=', ')}. "
                 "For other steps, use another folder."
             )
-        return Position(entry.step, arrays["measured_steps"])
 
 
 def require_room_for_wave(groups: Groups, seeds: int) -> None:
@@ -176,7 +204,7 @@ def _entry(seeds: range, position: Position) -> _folder.Entry:
     return _folder.Entry(seeds[0], seeds[-1], position.step, len(position.measured_steps))
 
 
-def _as_array(words: dict[str, str]) -> np.ndarray:
+def _as_array(words: dict[str, Any]) -> np.ndarray:
     return np.frombuffer(json.dumps(words).encode(), np.uint8)
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 
-from jaxgibbs.flow import _interrupt, _progress
+from jaxgibbs.flow import _progress
 from jaxgibbs.flow._checkpoint import Checkpoint, Position, require_room_for_wave
 from jaxgibbs.flow._groups import Groups
+from jaxgibbs.flow._interrupt import Stop
 from jaxgibbs.flow._measure import Measurement
 from jaxgibbs.flow._wave import Wave
 
-# Ctrl-C is noticed only between legs.
+# A signal is noticed only between legs.
 _SECONDS_PER_LEG = 0.5
 
 
@@ -26,10 +26,11 @@ def drive(
     seeds: int,
     steps: np.ndarray,
     checkpoint: Checkpoint | None,
+    stop: Stop,
     *,
     progress: bool,
-) -> tuple[Measurement, bool]:
-    """Host arrays over (seed, step, ...), and whether Ctrl-C came. They may then be cut short."""
+) -> tuple[Measurement, int]:
+    """Host arrays over (seed, step, ...), and the signal that may have cut them short, or 0."""
     saved = {} if checkpoint is None else checkpoint.saved
     waves = _waves(seeds, groups.held * groups.seeds, saved)
     if checkpoint is not None:
@@ -37,12 +38,11 @@ def drive(
     work = sum(len(part) * _work_left(steps, saved.get(part)) for part in waves)
     label = f"{seeds} seeds" + (", resumed" if saved else "")
     tables: list[Measurement] = []
-    with (
-        _progress.reporting(label, work, enabled=progress and groups.devices.leads) as report,
-        _interrupt.deferred() as stop,
-    ):
+    with _progress.reporting(label, work, enabled=progress and groups.devices.leads) as report:
         for part in waves:
             wave = Wave(groups, part, steps, checkpoint.restore(part) if checkpoint else None)
+            if checkpoint is not None:
+                checkpoint.save_first(wave)
             _through_steps(wave, stop, report, checkpoint)
             if checkpoint is not None:
                 checkpoint.save(wave)
@@ -50,13 +50,12 @@ def drive(
             # A result has the same steps for all of its seeds.
             if table.loss.shape[1] == len(steps) or not tables:
                 tables.append(table)
-            if groups.devices.of_each(stop.is_set()).any():
+            if groups.devices.of_each(stop.signal).any():
                 break
             del wave  # its states make room for the next one's
         if checkpoint is not None:
             checkpoint.finish_writing()
-    stopped = bool(groups.devices.of_each(stop.is_set()).any())
-    return _joined(tables), stopped
+    return _joined(tables), int(groups.devices.of_each(stop.signal).max())
 
 
 def _joined(tables: list[Measurement]) -> Measurement:
@@ -87,11 +86,11 @@ def _work_left(steps: np.ndarray, saved: Position | None) -> int:
 
 def _through_steps(
     wave: Wave,
-    stop: threading.Event,
+    stop: Stop,
     report: Callable[[int], None],
     checkpoint: Checkpoint | None,
 ) -> None:
-    """Trains and measures to the wave's last step, or until any process's `stop` is set."""
+    """Trains and measures to the wave's last step, or until any process is told to stop."""
     groups, stride = wave.groups, 1
     devices = groups.devices
 
@@ -102,7 +101,7 @@ def _through_steps(
 
     def measure(group: int) -> Measurement | None:
         # Measuring can be slow, and changes no state. Hosts, though, must stay in step.
-        if stop.is_set() and devices.processes == 1:
+        if stop.signal and devices.processes == 1:
             return None
         found = jax.block_until_ready(groups.observe(wave.states[group], wave.step))
         report(wave.seeds_in(group))
@@ -120,7 +119,7 @@ def _through_steps(
                 found = [each for each in pool.map(measure, each_group) if each is not None]
                 if len(found) == len(each_group):
                     wave.record(found)
-            seconds, stopped = devices.of_each([time.perf_counter() - began, stop.is_set()]).max(0)
+            seconds, stopped = devices.of_each([time.perf_counter() - began, stop.signal]).max(0)
             if stopped:
                 return
             if length:

@@ -24,7 +24,9 @@ _WORKING_COPIES = 4
 
 
 def takes_key(function: Callable[..., Any]) -> bool:
-    return "key" in inspect.signature(function).parameters
+    """Whether it needs one from us. A key that the user has bound to it stays in force."""
+    key = inspect.signature(function).parameters.get("key")
+    return key is not None and (key.default is key.empty or key.default is None)
 
 
 def is_ours(function: Any) -> bool:
@@ -60,7 +62,7 @@ def estimate(
     """Bits over (labeling, quantity)."""
 
     def bits(labels: jax.Array) -> jax.Array:
-        found = _on_layer(estimator, key, activations, labels, num_classes)
+        found = on_layer(estimator, key, activations, labels, num_classes)
         if not isinstance(found, information.Information) or any(map(jnp.ndim, found)):
             raise TypeError(f"{estimator!r} must return an information.Information of scalars.")
         return jnp.stack(found)
@@ -78,7 +80,7 @@ def diagnose(
     named: list[tuple[str, jax.Array]] = []
     for name, diagnostic in plan.diagnostics:
         by_layer = [
-            _scalars(name, _on_layer(diagnostic, key, layers[layer.name], y, plan.num_classes))
+            _scalars(name, on_layer(diagnostic, key, layers[layer.name], y, plan.num_classes))
             for key, layer in zip(keys, plan.layers, strict=True)
         ]
         named += jax.tree.map(lambda *values: jnp.stack(values), *by_layer).items()
@@ -88,7 +90,7 @@ def diagnose(
     return dict(named)
 
 
-def _on_layer(
+def on_layer(
     function: Callable[..., Any], key: Any, activations: jax.Array, y: jax.Array, num_classes: int
 ) -> Any:
     options = {"key": key} if takes_key(function) else {}

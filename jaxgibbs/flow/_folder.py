@@ -1,4 +1,4 @@
-"""A checkpoint's folder: named arrays, saved through orbax, whole or not at all."""
+"""A checkpoint's folder: named arrays, saved whole or not at all."""
 
 import contextlib
 import errno
@@ -7,22 +7,24 @@ import json
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ENTRY = re.compile(r"seeds-(\d+)-(\d+)-step-(\d+)-measured-(\d+)")
 _DRAFT = re.compile(rf"{_ENTRY.pattern}\.jaxgibbs-(draft.*|old)")
-_MANIFEST = "jaxgibbs.json"
+_MANIFEST, _ARRAYS = "jaxgibbs.json", "arrays.npz"
 # The one before the newest is the way back from damage.
 _KEPT_PER_WAVE = 2
-# What orbax writes beside each array, at most.
-_BYTES_OF_RECORDS = 16_384
+# Room for the archive's own records.
+_SPARE_BYTES = 2**20
 
 
 class Entry(NamedTuple):
@@ -44,17 +46,22 @@ class Entry(NamedTuple):
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The operating system frees the lock when its process ends, however it ends."""
-    lock = filelock.FileLock(folder / "sweep.lock")
+    """The lock ends with its process. Without `flock`, only its own host can tell that it has."""
+    path = folder / "sweep.lock"
+    lock = filelock.FileLock(path)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except filelock.Timeout:
         raise OSError(
-            f"Another sweep is using the checkpoint {folder}. Wait for it, or use another folder."
+            f"Another sweep is using the checkpoint {folder}. Wait for it, or use another folder. "
+            f"If none is running, one that was killed has left its lock behind: delete {path}."
         ) from None
-    except OSError as error:
-        raise OSError(f"Cannot use {folder} as a checkpoint folder: {error.strerror}.") from None
+    except (OSError, NotImplementedError) as error:
+        raise OSError(
+            f"Cannot use {folder} as a checkpoint folder, since {path} cannot be made and locked: "
+            f"{getattr(error, 'strerror', None) or error}."
+        ) from None
     try:
         yield
     finally:
@@ -67,68 +74,93 @@ def newest(folder: Path) -> list[Entry]:
 
 
 def write(folder: Path, entry: Entry, arrays: dict[str, np.ndarray]) -> None:
+    """The entry gets its name only once it has been read back."""
     draft = folder / f"{entry.name}.jaxgibbs-draft"
-    needed = sum(array.nbytes + _BYTES_OF_RECORDS for array in arrays.values())
-    _remove_drafts(folder)
+    size = sum(array.nbytes for array in arrays.values())
     try:
-        # Orbax would find out too, but it buries the cause under a traceback for each array.
-        if shutil.disk_usage(folder).free < needed:
-            raise OSError(os.strerror(errno.ENOSPC))
-        with _checkpointer() as checkpointer:
-            checkpointer.save(draft, {name: array for name, array in arrays.items() if array.size})
-        files = [path.relative_to(draft) for path in draft.rglob("*") if path.is_file()]
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "entry": entry.name,
-            # Orbax refuses arrays with no elements.
-            "empty": {name: [a.shape, str(a.dtype)] for name, a in arrays.items() if not a.size},
-            "sha256": {path.as_posix(): _checksum(draft / path) for path in files},
-        }
-        with (draft / _MANIFEST).open("w") as file:
-            print(json.dumps(manifest, indent=1), file=file, flush=True)
-            os.fsync(file)
-        draft.rename(folder / entry.name)
-    except (OSError, ValueError) as error:
         _remove_drafts(folder)
+        # Filling the disk to find out could cost other programs their writes.
+        if (free := shutil.disk_usage(folder).free) < size + _SPARE_BYTES:
+            raise OSError(f"its disk has {free / 1e6:,.1f} MB free: {os.strerror(errno.ENOSPC)}")
+        draft.mkdir()
+        with _synced(draft / _ARRAYS) as file:
+            np.savez(file, **dict(map(_in_numpys_dtypes, arrays.items())))
+        checksums = {_ARRAYS: _checksum(draft / _ARRAYS)}
+        manifest = {"format_version": FORMAT_VERSION, "entry": entry.name, "sha256": checksums}
+        with _synced(draft / _MANIFEST) as file:
+            file.write(f"{json.dumps(manifest, indent=1)}\n".encode())
+        for name, found in _arrays(draft):
+            if found.tobytes() != arrays[name].tobytes():
+                raise OSError(f"{name} was read back with other values")
+        draft.rename(folder / entry.name)
+    except Exception as error:  # a bad disk can make NumPy and zipfile raise almost anything
+        shutil.rmtree(draft, ignore_errors=True)
+        cause = getattr(error, "strerror", None) or error
         raise OSError(
-            f"Cannot save {needed / 1e6:,.1f} MB in the checkpoint {folder}, whose disk has "
-            f"{shutil.disk_usage(folder).free / 1e6:,.1f} MB free: {_reason(error)}. What was "
-            "saved before is intact. Make room or move the folder, and run the sweep again."
+            f"Cannot save {size / 1e6:,.1f} MB as {folder / entry.name}: {cause}."
         ) from error
-    of_wave = [each for each in _entries(folder) if each.seeds == entry.seeds]
-    for old in of_wave[:-_KEPT_PER_WAVE]:
-        # Renaming first means that a kill leaves no half of an entry under a valid name.
-        (folder / old.name).rename(folder / f"{old.name}.jaxgibbs-old")
-    _remove_drafts(folder)
+    with contextlib.suppress(OSError):  # the save stands, and the next one clears up again
+        of_wave = [each for each in _entries(folder) if each.seeds == entry.seeds]
+        for old in of_wave[:-_KEPT_PER_WAVE]:
+            # Renaming first means that a kill leaves no half of an entry under a valid name.
+            (folder / old.name).rename(folder / f"{old.name}.jaxgibbs-old")
+        _remove_drafts(folder)
 
 
 def read(folder: Path, entry: Entry) -> dict[str, np.ndarray]:
     path = folder / entry.name
     try:
         manifest = json.loads((path / _MANIFEST).read_bytes())
-        newer = manifest["format_version"] > FORMAT_VERSION
-        if not newer:
+        if (version := manifest["format_version"]) <= FORMAT_VERSION:
             _require_intact(path, manifest)
-            empty = {name: np.empty(*kind) for name, kind in manifest["empty"].items()}
+            return _of_format_1(path, manifest) if version == 1 else dict(_arrays(path))
     except (OSError, ValueError, LookupError, TypeError) as error:
         earlier = [each for each in _entries(folder) if each.seeds == entry.seeds and each < entry]
         way_out = f"go on from step {earlier[-1].step}" if earlier else "start these seeds anew"
         reason = error if isinstance(error, OSError) else f"{_MANIFEST} does not fit it ({error})"
         raise ValueError(
-            f"{path} is damaged or unreadable: {reason}. Nothing was changed. "
+            f"{path} is damaged or unreadable: {str(reason)[:300]}. Nothing was changed. "
             f"Restore it from a copy, or move it out of the folder to {way_out}."
         ) from error
-    if newer:
-        raise ValueError(
-            f"{path} has checkpoint format {manifest['format_version']}, which is newer than the "
-            f"format {FORMAT_VERSION} that this jaxgibbs reads. Upgrade jaxgibbs."
-        )
-    with _checkpointer() as checkpointer:
-        return checkpointer.restore(path) | empty
+    raise ValueError(
+        f"{path} has checkpoint format {version}, which is newer than the format "
+        f"{FORMAT_VERSION} that this jaxgibbs reads. Upgrade jaxgibbs."
+    )
+
+
+def _in_numpys_dtypes(named: tuple[str, np.ndarray]) -> tuple[str, Any]:
+    """One that NumPy lacks, such as bfloat16, is saved as its bits, and follows the name."""
+    name, array = named
+    if array.dtype.isbuiltin != 2:
+        return name, array
+    return f"{name} {array.dtype}", array.view(f"u{array.itemsize}")
+
+
+def _arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    with np.load(path / _ARRAYS, allow_pickle=False) as archive:
+        for label, array in archive.items():
+            name, _, dtype = label.partition(" ")
+            yield name, array.view(jnp.dtype(dtype)) if dtype else array
+
+
+def _of_format_1(path: Path, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
+    """It is an orbax checkpoint, less the arrays with no elements."""
+    import orbax.checkpoint as ocp
+
+    # One process does all the reading, so orbax must not wait for the others.
+    process = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    empty = {name: np.empty(*kind) for name, kind in manifest["empty"].items()}
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ocp.Checkpointer(handler, multiprocessing_options=alone) as reader,
+    ):
+        # Orbax misreads a path that holds a bracket or a backslash.
+        return reader.restore(shutil.copytree(path, Path(scratch, "entry"))) | empty
 
 
 def _require_intact(path: Path, manifest: dict[str, Any]) -> None:
-    """Orbax itself would read some damage as numbers."""
     if manifest["entry"] != path.name:
         raise OSError(f"it was saved under the name {manifest['entry']}")
     for name, checksum in manifest["sha256"].items():
@@ -148,22 +180,15 @@ def _remove_drafts(folder: Path) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp
-
-    # One process does all the writing, so orbax must not wait for the others.
-    process = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+@contextlib.contextmanager
+def _synced(path: Path) -> Iterator[Any]:
+    """A new file, which is on the disk by the end."""
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file)
 
 
 def _checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _reason(error: Exception) -> str:
-    """The system's own words, where they are buried in the pages that tensorstore reports."""
-    code = re.search(r"os_error_code='(\d+)'", str(error))
-    return os.strerror(int(code[1])) if code else str(error)

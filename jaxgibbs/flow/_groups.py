@@ -20,7 +20,7 @@ _CPU_GROUP_BYTES = 3 * 2**20
 _ACCELERATOR_HEADROOM = 4
 # Groups that wait their turn leave room for a checkpoint's copies of them.
 _WAITING_HEADROOM = 4
-# A container or a Slurm job may be allowed far less than the machine has free.
+# Several processes may count the same free memory as their own.
 _CPU_WAITING_BYTES = 2**29
 
 

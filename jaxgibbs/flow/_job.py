@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxgibbs import _checks
+from jaxgibbs import _checks, _memory
 from jaxgibbs._examples import Examples, checked_examples, checked_inputs
 from jaxgibbs.flow import _arguments, _steps, _strips
 from jaxgibbs.flow._describe import describe, state_names
 from jaxgibbs.flow._loss import mean_loss
-from jaxgibbs.flow._measure import STATIC, Measurement, fit_for_chunks, measure_examples
+from jaxgibbs.flow._measure import STATIC, Measurement, after_trial, measure_examples
 from jaxgibbs.flow._plan import Plan, Probe, make_plan
 from jaxgibbs.networks import Variables
 from jaxgibbs.networks._network import checked_network
@@ -224,12 +224,12 @@ def make_job(
         return checked_examples(inputs, data[1], plan.num_classes, name)
 
     training = checked_split("train", train)
-    measured = [checked_split(name, data) for name, data in splits.items()]
-    largest = max(range(len(measured)), key=lambda index: len(measured[index].x))
-    measured[largest] = fit_for_chunks(plan, None, measured[largest])
+    measured = {name: checked_split(name, data) for name, data in splits.items()}
+    needed = _memory.size_in_bytes(variables)
+    _memory.require_on_device(needed, "One seed's weights", "Use a smaller network.")
     return Job(
         train=training,
-        splits=tuple(measured),
+        splits=tuple(after_trial(plan, None, measured, training)),
         split_names=tuple(splits),
         plan=plan,
         penalty=penalty,

@@ -9,19 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _memory, information
+from jaxgibbs import _checks, _labels, information
 from jaxgibbs._examples import Examples, checked_examples, checked_inputs
-from jaxgibbs._guard import Require, guarded
 from jaxgibbs._reals import TwoParts
 from jaxgibbs._sums import CHUNK_ROWS, map_over_chunks, sum_over_chunks
 from jaxgibbs.flow import _estimates
 from jaxgibbs.flow._loss import Loss, mean_loss
-from jaxgibbs.flow._patterns import pattern
 from jaxgibbs.flow._plan import Diagnostic, Plan, Probe, make_plan
 from jaxgibbs.information._ceilings import from_limits, own_limit
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import checked_network
-from jaxgibbs.networks._separate import require_separate_examples
+from jaxgibbs.networks._trial import passes_trial
 
 STATIC = {"static": True}
 # Folded into a measurement's key. Each layer's depth is too, and stays far below it.
@@ -115,36 +113,36 @@ def measure(
         if key is None and _estimates.takes_key(function):
             raise TypeError(f"{name!r} is random. Pass key= to measure.")
     key = jax.random.key(0) if key is None else _checks.single_key(key)
-    return measure_examples(key, variables, fit_for_chunks(plan, variables, examples), plan)
+    (examples,) = after_trial(plan, variables, {"data": examples})
+    return measure_examples(key, variables, examples, plan)
 
 
-def fit_for_chunks(plan: Plan, variables: Variables | None, examples: Examples) -> Examples:
-    """Refuses a network whose values would depend on the chunks. None stands for fresh weights."""
-    if len(examples.x) <= CHUNK_ROWS:
-        return examples
-    if variables is None:
-        needed = plan.weights * jnp.result_type(float).itemsize
-        _memory.require_on_device(needed, "One seed's weights", "Use a smaller network.")
-    return examples._replace(y=_labels_unless_mixed(variables, examples, plan=plan))
+def after_trial(
+    plan: Plan,
+    variables: Variables | None,
+    measured: Mapping[str, Examples],
+    train: Examples | None = None,
+) -> list[Examples]:
+    """The measured splits, unless the network would give wrong numbers on any of the data.
 
-
-@guarded
-def _labels_unless_mixed(
-    require: Require, variables: Variables | None, examples: Examples, *, plan: Plan
-) -> jax.Array:
-    """Under a trace a refusal makes them invalid, and so makes every measurement NaN."""
-    if variables is None:
-        fresh = plan.net.init(jax.random.key(0), examples.x[:1])
-        variables = {**fresh, "params": jax.tree.map(_without_zeros, fresh["params"])}
-    names = [*(layer.name for layer in plan.layers), "logits"]
-    # Pairs, since a model's bare squeeze() would drop the axis of a single example.
-    require_separate_examples(require, plan.net, variables, examples.x, names, batch_size=2)
-    return examples.y
-
-
-def _without_zeros(weights: jax.Array) -> jax.Array:
-    """Weights that all start at zero would hide the branch behind them."""
-    return jnp.where(jnp.any(weights), weights, pattern(weights.shape, weights.dtype))
+    Under a trace a refusal makes their labels invalid, and so makes every measurement NaN.
+    """
+    inputs = {name: split.x for name, split in measured.items()}
+    in_chunks = max(map(len, inputs.values())) > CHUNK_ROWS
+    if train is not None and not any(x is train.x for x in inputs.values()):
+        inputs["training"] = train.x
+    passed = passes_trial(
+        variables,
+        inputs,
+        net=plan.net,
+        classifies=True,
+        separate_layers=(*(layer.name for layer in plan.layers), "logits") if in_chunks else (),
+        # Pairs, since a model's bare squeeze() would drop the axis of a single example.
+        smallest_batch=2,
+    )
+    if not _checks.is_traced(passed):
+        return list(measured.values())
+    return [Examples(x, jnp.where(passed, y, _labels.INVALID)) for x, y in measured.values()]
 
 
 @functools.partial(jax.jit, static_argnames="plan")

@@ -14,6 +14,7 @@ from jaxgibbs.flow._describe import describe
 from jaxgibbs.flow._loss import Loss
 from jaxgibbs.networks import Layers, Network, Variables
 from jaxgibbs.networks._network import layer_shapes
+from jaxgibbs.networks._probabilities import ADVICE_FOR_ONE_OUTPUT
 
 AXES = ("seed", "step", "split", "layer", "estimator")
 Diagnostic = Callable[..., Any]
@@ -89,6 +90,11 @@ def make_plan(
 
 def _layer_shapes(net: Network, variables: Variables, x: jax.Array) -> dict[str, tuple[int, ...]]:
     shapes = layer_shapes(net, variables, x)
+    if shapes["logits"] in [(len(x),), (len(x), 1)]:
+        raise ValueError(
+            "A classifier needs logits of shape (examples, classes), but the network has one "
+            f"output. {ADVICE_FOR_ONE_OUTPUT}"
+        )
     if shapes["logits"][:-1] != x.shape[:1]:
         raise ValueError(
             f"The logits have shape {shapes['logits']} for {len(x)} examples, "

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, PartitionSpec
 
 from jaxgibbs.flow._devices import SEED_AXIS
 from jaxgibbs.flow._job import Job, State
@@ -21,11 +21,11 @@ _GPU_BLOCK_STEPS = 16
 def start(job: Job, key: jax.Array, first_seed: jax.Array, *, mesh: Mesh, size: int) -> State:
     """The states of `size` seeds on each device, before training."""
 
-    def on_device(job: Job, key: jax.Array, first_seed: jax.Array) -> State:
-        seeds = first_seed + size * jax.lax.axis_index(SEED_AXIS) + jnp.arange(size, dtype="int32")
+    def on_device(job: Job, key: jax.Array, seeds: jax.Array) -> State:
         return jax.vmap(lambda seed: job.start(jax.random.fold_in(key, seed)))(seeds)
 
-    return _on_each(mesh, on_device, _SHARED, _SHARED, _SHARED)(job, key, first_seed)
+    seeds = first_seed + jnp.arange(size * mesh.size, dtype="int32")
+    return _on_each(mesh, on_device, _SHARED, _SHARED, _BY_SEED)(job, key, seeds)
 
 
 @functools.partial(jax.jit, static_argnames="mesh", donate_argnames="states")
@@ -47,8 +47,13 @@ def observe(job: Job, states: State, step: jax.Array, *, mesh: Mesh) -> Measurem
 
 
 def _on_each(mesh: Mesh, function: Callable[..., Any], *specs: PartitionSpec) -> Callable[..., Any]:
+    def on_device(*arguments: Any) -> Any:
+        # Flax would look for the axes that a model's weights name in our mesh, and not find them.
+        with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+            return function(*arguments)
+
     # The check would refuse users' own loops, whose carries start out equal on all devices.
-    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=_BY_SEED, check_vma=False)
+    return jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_BY_SEED, check_vma=False)
 
 
 def _advance(

@@ -97,10 +97,7 @@ def _warn_of_nan(result: xr.Dataset) -> None:
         advice = "a lower learning rate may help."
         untrained = result.loss.isel(step=0).isnull().all("seed") & (result.step[0] == 0)
         if splits := result.split.values[untrained.values].tolist():
-            advice = (
-                f"the splits {splits} give NaN before any training, so check their inputs, as for "
-                "an index beyond an embedding."
-            )
+            advice = f"the splits {splits} give NaN before any training, so check their inputs."
         warnings.warn(
             f"{diverged} of {result.seed.size} seeds diverged and hold NaN, which means over seeds "
             f"skip. See result.diverged; {advice}",

@@ -7,13 +7,15 @@ transposes it once, and is not fused away. For other shapes it gains nothing.
 
 import jax
 
+from jaxgibbs import _device
+
 _STRIP_ROWS = 16  # one cache line of float32
 _SLOW_STRIDE, _LEAST_SIZE = 512, 2**19
 
 
 def in_row_order(gradient: jax.Array) -> jax.Array:
     large = gradient.ndim == 2 and gradient.size >= _LEAST_SIZE
-    if jax.default_backend() != "cpu" or not large or len(gradient) % _SLOW_STRIDE:
+    if not _device.is_cpu() or not large or len(gradient) % _SLOW_STRIDE:
         return gradient
     strips = gradient.T.reshape(gradient.shape[1], -1, _STRIP_ROWS).swapaxes(0, 1)
     return jax.lax.map(lambda strip: strip.T, strips).reshape(gradient.shape)

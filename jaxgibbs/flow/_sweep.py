@@ -13,12 +13,11 @@ import jax
 import numpy as np
 import optax
 
-from jaxgibbs import _checks, _memory, information
-from jaxgibbs.flow import _checkpoint, _files, _identity, _result
+from jaxgibbs import _checks, _memory, datasets, information
+from jaxgibbs.flow import _checkpoint, _files, _identity, _interrupt, _result
 from jaxgibbs.flow._devices import Devices, choose_devices
 from jaxgibbs.flow._drive import drive
 from jaxgibbs.flow._groups import Groups, compile_groups
-from jaxgibbs.flow._interrupt import Interrupted
 from jaxgibbs.flow._job import make_job
 from jaxgibbs.flow._loss import Loss
 from jaxgibbs.flow._plan import Diagnostic, Probe
@@ -48,6 +47,7 @@ def sweep(
     probes: Mapping[str, Probe] | None = None,
     measure_at: Iterable[int] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    trust_checkpoint: bool = False,
     devices: Iterable[Any] | None = None,
     group_size: int | None = None,
     progress: bool = True,
@@ -71,8 +71,8 @@ def sweep(
         splits: the data to measure on, by name; `{"train": train}` by default.
         layers: the names of those to measure; all by default.
         estimators: by name; `{"gibbs": information.gibbs}` by default. One that takes `key=` is
-            given its own for each seed, step, split and layer. Gibbs streams over the examples.
-            Any other is given a whole layer at once.
+            given its own for each seed, step, split and layer, unless you have bound one.
+            Gibbs streams over the examples. Any other is given a whole layer at once.
         baseline: whether to estimate I(Y;F) for shuffled labels too, as `i_y_shuffled`. By
             default, yes unless Gibbs is the only estimator.
         diagnostics: by name, functions called like estimators on each measured layer, such as
@@ -83,6 +83,9 @@ def sweep(
             the end of each epoch. See `log_steps`.
         checkpoint: a folder to save in as the sweep goes. The same call then goes on from there,
             and with more `epochs` it extends a finished sweep.
+        trust_checkpoint: vouches that your functions are the checkpoint's, where that cannot be
+            shown: after an upgrade of JAX, Flax or optax, with a Python callback, or in format 1.
+            A difference that is seen is still refused.
         devices: those to spread the seeds over. By default all, on every host under
             `jax.distributed`, where each process must make the same call and gets the whole result.
         group_size: seeds per vmapped batch on a device. By default chosen for speed and memory.
@@ -97,13 +100,14 @@ def sweep(
 
     Raises:
         MemoryError: before training, if even one seed at a time would not fit.
-        ValueError: if the checkpoint is damaged, or was made with other settings.
-        OSError: if another sweep holds the checkpoint, or its disk is full.
-        Interrupted: on Ctrl-C, after saving. Its `result` holds what was measured.
+        ValueError: if the checkpoint is damaged, or cannot be shown to be this sweep's.
+        OSError: if another sweep holds the checkpoint, or a new one cannot be written.
+        Interrupted: on Ctrl-C or SIGTERM, after saving. Its `result` holds what was measured.
 
     Warns:
         DivergenceWarning: if a seed's weights or loss stop being finite. Its values are then NaN.
-        RuntimeWarning: if an estimator refuses a layer's values, and so gives NaN.
+        RuntimeWarning: if an estimator refuses a layer's values, and so gives NaN. Or if a later
+            save fails: the sweep goes on, and returns its result.
 
     Examples:
         >>> from jaxgibbs import datasets, networks
@@ -122,8 +126,10 @@ def sweep(
     if group_size is not None:
         group_size = _checks.whole_number(group_size, "group_size")
     folder = None if checkpoint is None else _checkpoint.checked_folder(checkpoint)
+    if not isinstance(trust_checkpoint, bool):
+        raise TypeError(f"trust_checkpoint must be True or False, but is {trust_checkpoint!r}.")
     # A sweep lays out its own mesh, whatever the rest of the program uses.
-    with jax.set_mesh(None):
+    with jax.set_mesh(None), _interrupt.deferred() as stop:
         job = make_job(
             key,
             net,
@@ -158,24 +164,31 @@ def sweep(
             "devices": placement.mesh.size,
             "processes": placement.processes,
         }
+        if isinstance(train, datasets.NumberedSplit) and train.classes is not None:
+            settings["classes"] = [
+                repr(c) if type(c) is bytes else c for c in train.classes.tolist()
+            ]
         attributes = functools.partial(_result.attributes, job.plan.settings(), notes=notes)
         settings |= job.settings(key)
         attrs = attributes(settings)
 
-        saver = _checkpoint.Checkpoint(folder, facts, job, key, groups, steps) if folder else None
-        with saver.opened() if saver else contextlib.nullcontext():
-            table, stopped = drive(groups, seeds, steps, saver, progress=progress)
+        saver = (
+            _checkpoint.Checkpoint(folder, _identity.of(job, key, facts), groups)
+            if folder
+            else None
+        )
+        with saver.opened(steps, trusted=trust_checkpoint) if saver else contextlib.nullcontext():
+            table, signal = drive(groups, seeds, steps, saver, stop, progress=progress)
 
     if not table.loss.size:
-        raise Interrupted(f"The sweep was stopped before it measured a step. {_way_on(folder)}")
+        raise _stopped(None, signal, saver)
     if table.loss.shape[:2] != (seeds, len(steps)):
         steps, attrs = steps[: table.loss.shape[1]], attributes(settings | {"interrupted": True})
     result = _result.dataset(table, steps, steps / job.steps_per_epoch, job.split_names, attrs)
     if not placement.leads:
         result.encoding[_files.WRITTEN_ELSEWHERE] = True
-    if stopped:
-        kept = f"What it measured up to step {steps[-1]} is this exception's `result`."
-        raise Interrupted(f"The sweep was stopped. {kept} {_way_on(folder)}", result)
+    if signal:
+        raise _stopped(result, signal, saver)
     return result
 
 
@@ -193,15 +206,31 @@ def _require_same_call(devices: Devices, facts: dict[str, str], folder: Any, siz
 
 
 def _require_room_for_result(groups: Groups, seeds: int, steps: int) -> None:
-    # The table is copied once, as the waves' parts are joined.
-    _memory.require(
-        2 * _memory.size_in_bytes(groups.measurement_shapes) // groups.seeds * seeds * steps,
-        f"A result of {seeds:,} seeds and {steps:,} measured steps",
-        "Measure less often, with measure_at=flow.log_steps(...), or use fewer seeds.",
+    each = _memory.size_in_bytes(groups.measurement_shapes) // groups.seeds * steps
+    way_out = "Measure less often, with measure_at=flow.log_steps(...)"
+    # The table is copied as its steps are picked and its waves joined, and again as it is saved.
+    what = f"A result of {seeds:,} seeds and {steps:,} measured steps"
+    _memory.require(3 * each * seeds, what, f"{way_out}, or use fewer seeds.")
+    if each > _files.MOST_BYTES_IN_A_PIECE:
+        raise ValueError(f"{what} could not be saved, since each seed has over 2 GiB. {way_out}.")
+
+
+def _stopped(
+    result: xr.Dataset | None, signal: int, saver: _checkpoint.Checkpoint | None
+) -> _interrupt.Interrupted:
+    kept = "The sweep was stopped before it measured a step."
+    if result is not None:
+        kept = (
+            f"The sweep was stopped. What it measured up to step {int(result.step[-1])} is this "
+            "exception's `result`."
+        )
+    if saver is None:
+        way_on = "To be able to go on after a stop, run it with checkpoint=<a folder>."
+    elif saver.failures:
+        failure = [*saver.failures.values()][-1]
+        way_on = f"{failure} The same call will go on from the save before that."
+    else:
+        way_on = f"It is saved in {saver.folder}: to go on, make the same call again."
+    return _interrupt.Interrupted(
+        f"{kept} {way_on}", result, signal, bool(saver and saver.failures)
     )
-
-
-def _way_on(folder: Any) -> str:
-    if folder is None:
-        return "To be able to go on after a stop, run it with checkpoint=<a folder>."
-    return f"It is saved in {folder}: to go on, make the same call again."

@@ -48,7 +48,9 @@ class Wave:
         # Spare seeds pad the last group, which saves compiling for a second size.
         self.states = [groups.start(first) for first in seeds[:: groups.seeds]]
         if saved is not None:
-            self._restore(saved)
+            self.take_weights(saved.learned)
+            for name, column in named(self.table).items():
+                column[:, : self.rows] = saved.columns[name]
 
     def seeds_in(self, group: int) -> int:
         return len(self.seeds[self._part(group)])
@@ -75,15 +77,14 @@ class Wave:
         columns = {name: column[:, : self.rows] for name, column in named(self.table).items()}
         return Snapshot(self.step, learned, self.steps[: self.rows], columns)
 
-    def _restore(self, saved: Snapshot) -> None:
-        for name, column in named(self.table).items():
-            column[:, : self.rows] = saved.columns[name]
+    def take_weights(self, learned: list[np.ndarray]) -> None:
+        """As a snapshot holds them, with the optimiser's state."""
         for group, state in enumerate(self.states):
             rows = np.arange(len(self.seeds))[self._part(group)]
             rows = np.resize(rows, self.groups.seeds)
             leaves = [
                 _like(fresh, self.groups.devices.scatter(leaf[rows]))
-                for fresh, leaf in zip(_learned(state), saved.learned, strict=True)
+                for fresh, leaf in zip(_learned(state), learned, strict=True)
             ]
             structure = jax.tree.structure((state.variables, state.optimizer))
             variables, optimizer = jax.tree.unflatten(structure, leaves)

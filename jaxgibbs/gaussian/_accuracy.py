@@ -1,12 +1,12 @@
 """Estimates of what rounding did to a result, each at the price of a few products with vectors."""
 
-import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._guard import Require
+from jaxgibbs._guard import IllConditionedError, Require
+from jaxgibbs._reals import signs
 from jaxgibbs.gaussian import _roots
 
 # Results are promised to 1%. The estimates are random and can fall short, hence the margin.
@@ -14,14 +14,6 @@ TOLERANCE = 4e-3
 PROBES = 4
 # Relative asymmetry up to this is taken for the rounding of whatever computed the matrix.
 _ASYMMETRY = 1e-4
-
-
-def signs(shape: tuple[int, ...], dtype: Any, *, stream: int) -> jax.Array:
-    """Fixed rows of +1 and -1 that look random. A hash compiles far faster than a generator."""
-    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32) * 8 + (stream + 1)
-    for multiplier in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
-        bits = (bits ^ (bits >> 15)) * jnp.uint32(multiplier)
-    return jnp.where(bits >> 31, -1, 1).astype(dtype).reshape(shape)
 
 
 def probes(size: int, dtype: Any) -> jax.Array:
@@ -61,7 +53,7 @@ def root_error(root: jax.Array) -> jax.Array:
 def require_sound_root(require: Require, root: jax.Array, what: str) -> None:
     if root.ndim == 2:
         message = f"{what} is too nearly singular for {root.dtype}. {way_out(root.dtype)}"
-        require(root_error(root) <= TOLERANCE, message)
+        require(root_error(root) <= TOLERANCE, message, error=IllConditionedError)
 
 
 def require_in_range(require: Require, root: jax.Array, what: str) -> None:
@@ -69,6 +61,7 @@ def require_in_range(require: Require, root: jax.Array, what: str) -> None:
     require(
         jnp.isfinite(precisions) & jnp.isfinite(1 / precisions),
         f"{what} has variances outside the range of {root.dtype}. {way_out(root.dtype)}",
+        error=IllConditionedError,
     )
 
 

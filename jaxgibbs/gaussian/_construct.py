@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import _reals
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._guard import IllConditionedError, Require, guarded
 from jaxgibbs.gaussian import _accuracy, _distribution, _energies, _family, _residual, _roots
 from jaxgibbs.gaussian._conditional import Conditional
 from jaxgibbs.gaussian._distribution import Gaussian
@@ -104,6 +104,7 @@ def _factor(
         <= _accuracy.TOLERANCE,
         f"{name} is not positive definite, or is too nearly singular for {dtype}. "
         f"If it should be positive definite: {_accuracy.way_out(dtype)}",
+        error=IllConditionedError,
     )
     return jnp.broadcast_to(mean, len(root)), root
 

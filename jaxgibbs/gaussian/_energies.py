@@ -181,8 +181,8 @@ def rounded_gradients(
     Where `with_slope` is 0, the linear part is left out, so the result is Hessian times point.
     """
     matrix, vector = energy[0], with_slope[:, None] * energy[1][None, :]
-    signs_in = _accuracy.signs(points.shape, points.dtype, stream=3)
-    signs_out = error * _accuracy.signs(vector.shape, points.dtype, stream=4)
+    signs_in = _reals.signs(points.shape, points.dtype, stream=3)
+    signs_out = error * _reals.signs(vector.shape, points.dtype, stream=4)
     exact, noise = jnp.split(_roots.times(matrix, jnp.vstack([points, signs_in * points])), 2)
     residual = (exact - vector) + signs_out * noise + signs_out[::-1] * vector
     if isinstance(energy, Quadratic):

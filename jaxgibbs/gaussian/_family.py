@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _reals
+from jaxgibbs import _elementary, _reals
 from jaxgibbs._guard import Require
 from jaxgibbs._reals import TwoParts
 from jaxgibbs.gaussian import _accuracy, _distribution, _energies, _measures, _roots, _verbs
@@ -49,6 +49,11 @@ def as_energy(value: Any, scales: Scales) -> Energy:
     energy = _energies.checked(value)
     _same_size(_energies.size(energy), "energy", scales)
     return energy
+
+
+def as_tilts(tilts: jax.Array) -> jax.Array:
+    """A second derivative in a tilt is off by the rounding over the tilt, so near 0 it is NaN."""
+    return _elementary.once_differentiable(tilts, tilts**2 < jnp.finfo(tilts.dtype).eps)
 
 
 def stages(scales: Scales, betas: jax.Array, tilts: jax.Array) -> list[tuple[Step, Any, Any]]:

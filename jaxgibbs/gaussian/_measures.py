@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import _elementary, _reals
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._guard import IllConditionedError, Require, guarded
 from jaxgibbs.gaussian import _accuracy, _distribution, _energies, _roots
 from jaxgibbs.gaussian._distribution import LOG_TWO_PI, Gaussian, checked
 from jaxgibbs.gaussian._energies import Energy
@@ -157,5 +157,6 @@ def _mean_energy(require: Require, p: Gaussian, energy: Energy) -> jax.Array:
         f"give or take {{}}. {_accuracy.way_out(given_dtype)}",
         value,
         error,
+        error=IllConditionedError,
     )
     return value

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import _reals
-from jaxgibbs._guard import Require
+from jaxgibbs._guard import IllConditionedError, Require
 from jaxgibbs.gaussian import _accuracy, _energies, _roots
 from jaxgibbs.gaussian._accuracy import PROBES, TOLERANCE, norm, ratio
 from jaxgibbs.gaussian._conditional import Conditional
@@ -53,6 +53,7 @@ def require_accurate(
         covariance_error < _SINGULAR,
         f"The energy has no minimum: its hessian is not positive definite{with_what} or is too "
         f"nearly singular for {dtype} to tell. If it should have one: {way_out}",
+        error=IllConditionedError,
     )
     require(
         (mean_error <= TOLERANCE) & (covariance_error <= TOLERANCE),
@@ -60,6 +61,7 @@ def require_accurate(
         f"in the mean and {{}} in the covariance. {way_out}",
         mean_error,
         covariance_error,
+        error=IllConditionedError,
     )
     if free_energy is not None:
         # A free energy can be zero, so one below the finest temperature is judged against that.
@@ -69,6 +71,7 @@ def require_accurate(
             f"give or take {{}}. {way_out}",
             free_energy,
             energy_error,
+            error=IllConditionedError,
         )
 
 

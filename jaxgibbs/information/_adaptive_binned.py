@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxgibbs import _checks
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs.information import _arguments
+from jaxgibbs.information import _arguments, _offsets
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._equal_rows import information_in_codes, ordered_integers
 from jaxgibbs.information._estimator import Information
@@ -39,6 +39,7 @@ def adaptive_binned(
     matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
     if _checks.whole_number(bins, "bins") > _MOST_BINS:
         raise ValueError(f"bins must be at most {_MOST_BINS:,}, but is {bins:,}.")
+    matrix = _arguments.on_device(_offsets.ranks(matrix))
     return _adaptive_binned(matrix, indices, bins=int(bins), num_classes=num_classes)
 
 

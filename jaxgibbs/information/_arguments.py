@@ -4,13 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxgibbs import _checks, _labels, _reals
 from jaxgibbs._guard import Require
 
 
-def checked(activations: Any, labels: Any, num_classes: int | None) -> tuple[jax.Array, Any, int]:
+def checked(activations: Any, labels: Any, num_classes: int | None) -> tuple[Any, Any, int]:
     """The activation matrix, each row's class index, and how many classes there are."""
     matrix = activation_matrix(activations)
     indices, num_classes = labels_and_classes(labels, num_classes)
@@ -18,21 +17,16 @@ def checked(activations: Any, labels: Any, num_classes: int | None) -> tuple[jax
     return matrix, indices, num_classes
 
 
-def activation_matrix(activations: Any) -> jax.Array:
-    """An (examples, units) matrix of at least single precision, less any `crowding_offset`."""
+def activation_matrix(activations: Any) -> Any:
+    """Of shape (examples, units), with all the digits that it came with. See `_offsets`."""
     array = _checks.real_rows(activations, "activations")
-    if offset := crowding_offset(array):
-        array = array - offset
-    narrow_float = jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize <= 4
-    return jnp.asarray(array, jnp.float32 if narrow_float else float).reshape(len(array), -1)
+    return array.reshape(len(array), -1)
 
 
-def crowding_offset(array: Any) -> float:
-    """An offset of all values that would cost their differences digits on the way to float32."""
-    if not _reals.is_wide(array):
-        return 0
-    low, high = float(array.min()), float(array.max())
-    return low if np.isfinite(low) and abs(low) > 16 * (high - low) else 0
+def on_device(matrix: Any) -> jax.Array:
+    """In at least single precision."""
+    narrow_float = jnp.issubdtype(matrix.dtype, jnp.floating) and matrix.dtype.itemsize <= 4
+    return jnp.asarray(matrix, jnp.float32 if narrow_float else float)
 
 
 def labels_and_classes(labels: Any, num_classes: int | None) -> tuple[Any, int]:

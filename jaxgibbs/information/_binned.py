@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxgibbs import _checks, _reals
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs.information import _arguments
+from jaxgibbs.information import _arguments, _offsets
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._equal_rows import information_in_codes, ordered_integers
 from jaxgibbs.information._estimator import Information
@@ -56,15 +56,18 @@ def binned(
         >>> [round(float(bits), 3) for bits in binned([1, 2, 3, 4], [0, 0, 1, 1])]
         [2.0, 1.0, 1.0]
     """
-    array = _checks.real_rows(activations, "activations")
-    matrix, indices, num_classes = _arguments.checked(array, labels, num_classes)
-    offset = _arguments.crowding_offset(array)
+    matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
     if width is not None:
         if bins is not None or range is not None:
             raise ValueError("width sets the bins alone. Give either width, or bins and range.")
         width = _reals.positive(width, "width")
-        shift = offset % width if offset else None
-        return _by_width(matrix, indices, width, shift, num_classes=num_classes)
+        matrix, offsets = _offsets.less_unit_offsets(matrix, width)
+        shift = None if offsets is None else offsets[None] % width
+        return _by_width(
+            _arguments.on_device(matrix), indices, width, shift, num_classes=num_classes
+        )
+    matrix, offset = _offsets.less_common_offset(matrix)
+    matrix = _arguments.on_device(matrix)
     bins = _checks.whole_number(_DEFAULT_BINS if bins is None else bins, "bins")
     limits = None if range is None else _checked_range(range) - offset
     return _by_count(matrix, indices, float(bins), limits, offset, num_classes=num_classes)

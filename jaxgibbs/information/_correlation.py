@@ -10,6 +10,7 @@ from jaxgibbs import _memory, _sums
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs._reals import TwoParts
 from jaxgibbs.information import _arguments
+from jaxgibbs.information._offsets import less_row_peaks
 from jaxgibbs.information._pairs import sum_over_pairs
 
 
@@ -34,7 +35,7 @@ def correlation_matrix(activations: Any) -> jax.Array:
         >>> correlation_matrix([[1, 2, 3], [6, 4, 2]]).round(3).tolist()
         [[1.0, -1.0], [-1.0, 1.0]]
     """
-    matrix = _arguments.activation_matrix(activations)
+    matrix = _arguments.on_device(less_row_peaks(_arguments.activation_matrix(activations)))
     _memory.require_on_device(
         2 * len(matrix) ** 2 * matrix.dtype.itemsize,
         f"The correlation matrix of {len(matrix):,} examples",
@@ -63,6 +64,7 @@ def correlations(
         [1.0, -1.0]
     """
     matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
+    matrix = _arguments.on_device(less_row_peaks(matrix))
     return _correlations(matrix, indices, num_classes=num_classes, absolute=bool(absolute))
 
 

@@ -12,9 +12,10 @@ from jaxgibbs import _checks, _labels
 from jaxgibbs._guard import spoiler
 from jaxgibbs._reals import TwoParts
 from jaxgibbs._sums import add_totals, nonnegative_sum, sum_over_chunks
-from jaxgibbs.information._arguments import activation_matrix, checked
+from jaxgibbs.information._arguments import activation_matrix, checked, on_device
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._estimator import Information
+from jaxgibbs.information._offsets import less_row_peaks
 
 
 class Entropies(NamedTuple):
@@ -86,7 +87,7 @@ def gibbs_log_probs(activations: Any) -> jax.Array:
         >>> np.exp(gibbs_log_probs([[0.0, 0.0], [50.0, 0.0]])).round(3).tolist()
         [[0.5, 0.5], [1.0, 0.0]]
     """
-    matrix = activation_matrix(activations)
+    matrix = on_device(less_row_peaks(activation_matrix(activations)))
     log_probs = jax.nn.log_softmax(matrix)
     _explain_nan(log_probs.max(), matrix)
     return log_probs
@@ -169,6 +170,7 @@ def _checked_state(
     activations: Any, labels: Any, num_classes: int | None, where: Any = None
 ) -> GibbsState:
     matrix, indices, num_classes = checked(activations, labels, num_classes)
+    matrix = on_device(less_row_peaks(matrix))
     if where is not None:
         matrix = jnp.where(where[:, None], matrix, 0)
     state = _state(matrix, indices, where, num_classes)

@@ -6,7 +6,7 @@ import jax
 
 from jaxgibbs import _reals
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs.information import _arguments, _mixture
+from jaxgibbs.information import _arguments, _mixture, _offsets
 from jaxgibbs.information._estimator import Information, from_neighbors
 
 
@@ -39,6 +39,7 @@ def kde(
     """
     matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
     variance = _reals.positive(variance, "variance")
+    matrix = _arguments.on_device(_offsets.less_unit_offsets(matrix, variance**0.5)[0])
     if bound not in ("upper", "lower"):
         raise ValueError(f'bound must be "upper" or "lower", but is {bound!r}.')
     widening = 1 if bound == "upper" else 4

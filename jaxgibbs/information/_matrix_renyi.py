@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgibbs import _checks, _lapack, _memory, _reals, _sums, discrete
-from jaxgibbs._guard import Require, guarded
-from jaxgibbs.information import _arguments, _distances
+from jaxgibbs._guard import IllConditionedError, Require, guarded
+from jaxgibbs.information import _arguments, _distances, _offsets
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._equal_rows import ordered_integers
 from jaxgibbs.information._estimator import Information, from_nats
@@ -19,11 +19,11 @@ _MATRICES_HELD = 12
 _MOST_DOUBT_BITS = 0.01
 
 
-def _blocks(examples: int, block_size: Any) -> int:
-    return -(-examples // _checks.whole_number(block_size, "block_size", minimum=2))
+def _block_length(examples: int, block_size: Any) -> int:
+    return min(examples, _checks.whole_number(block_size, "block_size", minimum=2))
 
 
-@at_most(lambda n, units, options: math.log2(n / _blocks(n, options["block_size"])))
+@at_most(lambda n, units, options: math.log2(_block_length(n, options["block_size"])))
 def matrix_renyi(
     activations: Any,
     labels: Any,
@@ -41,7 +41,8 @@ def matrix_renyi(
         I(X;F) = S(A)        I(Y;F) = S(A) + S(B) - S(A * B)
 
     The cost is cubic, so these are averaged over blocks of examples. Blocks are dealt from one
-    fixed shuffle, with each class spread evenly over them, so the data may be sorted.
+    fixed shuffle, with each class spread evenly over them, so the data may be sorted. Every block
+    is full, so where the examples do not divide evenly, some are in two blocks.
 
     Args:
         activations: (examples, ...), finite.
@@ -49,11 +50,10 @@ def matrix_renyi(
         num_classes: needed only when the labels are traced.
         order: of the entropy; 1 is Shannon's. At other orders I(Y;F) need not lie in [0, H(Y)].
         width: of the kernel; by default the median distance within each block.
-        block_size: the most examples in a block. Blocks are made as few and as even as can be,
-            and I(X;F) grows with their size, so compare splits whose blocks are equally large.
+        block_size: the examples in a block, if there are that many. I(X;F) grows with it.
 
     Raises:
-        ValueError: if rounding leaves over 0.01 bits in doubt, as it can at orders below 1.
+        IllConditionedError: if rounding leaves over 0.01 bits in doubt, as at some orders below 1.
 
     Examples:
         >>> [round(float(bits), 3) for bits in matrix_renyi([0, 0, 5, 10], [0, 0, 1, 1], width=1)]
@@ -62,14 +62,14 @@ def matrix_renyi(
     matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
     order = _reals.positive(order, "order")
     width = None if width is None else _reals.positive(width, "width")
-    blocks = _blocks(len(matrix), block_size)
-    size = -(-len(matrix) // blocks)
+    matrix = _arguments.on_device(_offsets.less_unit_offsets(matrix, width)[0])
+    size = _block_length(len(matrix), block_size)
     _memory.require_on_device(
         _MATRICES_HELD * size**2 * matrix.dtype.itemsize,
         f"matrix_renyi on blocks of {size:,} examples",
         "Lower block_size.",
     )
-    return _matrix_renyi(matrix, indices, order, width, blocks=blocks, num_classes=num_classes)
+    return _matrix_renyi(matrix, indices, order, width, size=size, num_classes=num_classes)
 
 
 @guarded
@@ -80,7 +80,7 @@ def _matrix_renyi(
     order: Any,
     width: Any,
     *,
-    blocks: int,
+    size: int,
     num_classes: int,
 ) -> Information:
     _arguments.require_finite(require, matrix)
@@ -92,12 +92,11 @@ def _matrix_renyi(
     @jax.checkpoint
     def entropies(members: jax.Array) -> jax.Array:
         """S(A), S(A * B) and S(B), and the first two again with what rounding could hide."""
-        real, classes = members >= 0, indices[members]
-        both_real = real[:, None] & real[None]
-        same_class = both_real & (classes[:, None] == classes[None])
-        kernel = _kernel(matrix[members], both_real, width)
+        classes = indices[members]
+        same_class = classes[:, None] == classes[None]
+        groupings = jnp.stack([jnp.ones_like(same_class), same_class])
         spectra = jax.lax.map(
-            functools.partial(_spectrum, kernel), jnp.stack([both_real, same_class])
+            functools.partial(_spectrum, _kernel(matrix[members], width)), groupings
         )
         # No true eigenvalue is negative, so one that is shows how far rounding reaches.
         noise = jnp.maximum(float(jnp.finfo(matrix.dtype).eps) * spectra[:, -1:], -spectra[:, :1])
@@ -105,7 +104,7 @@ def _matrix_renyi(
         sizes = _sizes_at_first_member(same_class, matrix.dtype)
         return jax.vmap(_entropy, (0, None))(jnp.vstack([least, sizes, most]), order)
 
-    by_block = jax.lax.map(entropies, _deal(indices, blocks, num_classes))
+    by_block = jax.lax.map(entropies, _deal(indices, size, num_classes))
     layer, joint, label, layer_most, joint_most = jax.vmap(_sums.mean, 1)(by_block)
     doubt = jnp.maximum(layer_most - layer, joint_most - joint) / math.log(2)
     require(
@@ -114,23 +113,26 @@ def _matrix_renyi(
         "Raise the order, or use float64 activations under jax_enable_x64.",
         order,
         doubt,
+        error=IllConditionedError,
     )
     return from_nats(layer + label - joint, joint - label)
 
 
-def _deal(indices: jax.Array, blocks: int, num_classes: int) -> jax.Array:
-    """The examples of each block, with -1 for the gap in a block that has one fewer."""
+def _deal(indices: jax.Array, size: int, num_classes: int) -> jax.Array:
+    """The examples of each block, in an array of shape (blocks, size)."""
     examples = len(indices)
     shuffle = jnp.asarray(np.random.RandomState(0).permutation(examples))
     # Classes take turns in the order in which they first appear, so their numbers are irrelevant.
     first = jnp.full(num_classes, examples).at[indices].min(jnp.arange(examples))
     by_class = shuffle[jnp.argsort(first[indices[shuffle]])]
-    return jnp.pad(by_class, (0, -examples % blocks), constant_values=-1).reshape(-1, blocks).T
+    # Places in one block lie examples / size apart, so none holds an example twice.
+    places = size * -(-examples // size)
+    return by_class[np.arange(places) * examples // places].reshape(size, -1).T
 
 
-def _kernel(rows: jax.Array, both_real: jax.Array, width: jax.Array | None) -> jax.Array:
+def _kernel(rows: jax.Array, width: jax.Array | None) -> jax.Array:
     squares = _distances.direct(rows, rows)
-    scale = width**2 if width is not None else _median_distance(squares, both_real) ** 2
+    scale = width**2 if width is not None else _median_distance(squares) ** 2
     # Where most rows are equal the median is 0, and the limit is 1 for equal rows alone.
     smooth = jnp.exp(-squares / jnp.where(scale > 0, scale, 1))
     return jnp.where(scale > 0, smooth, (squares == 0).astype(rows.dtype))
@@ -146,7 +148,7 @@ def _spectrum(kernel: jax.Array, together: jax.Array) -> jax.Array:
         jax.lax.stop_gradient(kernel.min()),
         _sizes_at_first_member(together, kernel.dtype),
     )
-    root = jnp.maximum(together.sum(axis=1), 1).astype(kernel.dtype) ** -0.5
+    root = together.sum(axis=1).astype(kernel.dtype) ** -0.5
     normal = jnp.where(sizes > 0, root + 1, root) / jnp.sqrt(1 + root)
     mirror = jnp.eye(len(root), dtype=root.dtype) - jnp.where(
         together, jnp.outer(normal, normal), 0
@@ -161,13 +163,12 @@ def _sizes_at_first_member(together: jax.Array, dtype: Any) -> jax.Array:
     return jnp.where(first, together.sum(axis=1), 0).astype(dtype)
 
 
-def _median_distance(squares: jax.Array, both_real: jax.Array) -> jax.Array:
+def _median_distance(squares: jax.Array) -> jax.Array:
     if len(squares) == 1:
         return squares[0, 0]
-    pairs = jnp.where(both_real, squares, jnp.inf)[np.triu_indices(len(squares), 1)]
-    count = (both_real.sum() - both_real.diagonal().sum()) // 2
+    pairs = squares[np.triu_indices(len(squares), 1)]
     keys = ordered_integers(pairs)  # XLA sorts integers several times faster
-    middle = jnp.sort(keys, stable=False)[jnp.stack([jnp.maximum(count - 1, 0) // 2, count // 2])]
+    middle = jnp.sort(keys, stable=False)[(len(pairs) - 1) // 2 : len(pairs) // 2 + 1]
     chosen = pairs[(keys[None] == middle[:, None]).argmax(axis=1)]
     return jnp.where(chosen > 0, jnp.sqrt(jnp.where(chosen > 0, chosen, 1)), 0).mean()
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxgibbs import _checks, _reals
 from jaxgibbs._guard import Require, guarded
-from jaxgibbs.information import _arguments, _mixture
+from jaxgibbs.information import _arguments, _mixture, _offsets
 from jaxgibbs.information._estimator import Information, from_neighbors
 
 _DEFAULT_TOTAL_DRAWS = 4096
@@ -43,6 +43,7 @@ def noisy_channel(
     """
     matrix, indices, num_classes = _arguments.checked(activations, labels, num_classes)
     variance = _reals.positive(variance, "variance")
+    matrix = _arguments.on_device(_offsets.less_unit_offsets(matrix, variance**0.5)[0])
     draws = -(-_DEFAULT_TOTAL_DRAWS // len(matrix)) if draws is None else draws
     keys = jax.random.split(_checks.single_key(key), _checks.whole_number(draws, "draws"))
     return _noisy_channel(keys, matrix, indices, variance, num_classes=num_classes)

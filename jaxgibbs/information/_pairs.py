@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgibbs import _device
 from jaxgibbs._batching import batch_max
 
 # A CPU's tile stays in cache. An accelerator asks the host before each, so it takes few.
@@ -28,7 +29,7 @@ def sum_over_pairs(
         symmetric: whether a pair's order is irrelevant, which halves the work.
     """
     examples, dtype = len(indices), jax.tree.leaves(rows)[0].dtype
-    most = _CPU_TILE_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_TILE_ROWS
+    most = _CPU_TILE_ROWS if _device.is_cpu() else _ACCELERATOR_TILE_ROWS
     count = -(-examples // most)
     size = -(-examples // count)
 

@@ -22,6 +22,9 @@ class Family(Protocol):
     def as_energy(self, value: Any, scales: Any) -> Any:
         """A user's energy, with its shapes checked."""
 
+    def as_tilts(self, tilts: jax.Array) -> jax.Array:
+        """The same values, with NaN for any derivative in them that would be wrong."""
+
     def stages(self, scales: Any, betas: jax.Array, tilts: jax.Array) -> list[tuple[Any, Any, Any]]:
         """A (step, beta, tilt) for each scale, ending in a point. A faster route merges some."""
 

@@ -94,7 +94,7 @@ def _renormalize(
     which stays finite at alpha 1.
     """
     family = family_of(scales)
-    tilts = jnp.hstack([jnp.ones_like(schedule.temperature), schedule.tilts])
+    tilts = jnp.hstack([jnp.ones_like(schedule.temperature), family.as_tilts(schedule.tilts)])
     betas = tilts.at[0].set(1 / schedule.temperature).cumprod()
     level, eliminated = family.start(require, energy, prior, betas[0]), []
     for step, beta, tilt in family.stages(scales, betas, tilts):

@@ -3,7 +3,8 @@
 from jaxgibbs.networks._architectures import mlp, residual
 from jaxgibbs.networks._linen import from_linen
 from jaxgibbs.networks._network import Layers, Network, Variables
-from jaxgibbs.networks._nnx import from_nnx, nnx_variables
+from jaxgibbs.networks._nnx import from_nnx
+from jaxgibbs.networks._nnx_copy import nnx_variables
 
 __all__ = [
     "Layers",

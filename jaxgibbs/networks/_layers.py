@@ -6,31 +6,27 @@ from typing import Any
 
 import jax
 import jax.extend.core as jax_core
+from jax.ad_checkpoint import checkpoint_name
 
+from jaxgibbs import _jaxprs
 from jaxgibbs.networks._network import Layers
 
 Named = list[tuple[str, jax.Array]]
-Watcher = Callable[[str, jax.Array], None]
+_MARK = "jaxgibbs input of "
 
 
 def find_layers(
-    sowing: Callable[[], tuple[jax.Array, list[Any]]],
-    watching: Callable[[Watcher], jax.Array],
-    *,
-    hidden: bool,
+    sowing: Callable[[], tuple[jax.Array, list[Any]]], marking: Callable[[], jax.Array]
 ) -> Layers:
     """What the model sows, or else the inputs of its linear layers, and then its logits.
 
     Args:
         sowing: runs the model, and returns its logits and its collections of sown values.
-        watching: runs it while reporting each linear layer's name and input. Returns the logits.
-        hidden: False for the logits alone.
+        marking: runs it with `mark_input` in each linear layer, and returns the logits.
     """
     logits, named = _sown(sowing)
-    if not hidden:
-        return Layers(logits=logits)
     if not named:
-        logits, named = _linear_inputs(watching)
+        logits, named = _linear_inputs(marking)
     repeats, layers = collections.Counter(name for name, _ in named), Layers()
     seen: collections.Counter[str] = collections.Counter()
     for name, value in named:
@@ -38,6 +34,11 @@ def find_layers(
         seen[name] += 1
     layers["logits"] = logits
     return layers
+
+
+def mark_input(layer: str, value: jax.Array) -> None:
+    """Leaves a mark in the traced program. The value itself could not leave a `remat`."""
+    checkpoint_name(value, _MARK + layer)
 
 
 def checked_logits(output: Any, select: Callable[[Any], Any] | None) -> jax.Array:
@@ -55,11 +56,6 @@ def _sown(sowing: Callable[[], tuple[jax.Array, list[Any]]]) -> tuple[jax.Array,
     traced, (_, sown) = jax.make_jaxpr(sowing, return_shape=True)()
     logits, *values = jax_core.jaxpr_as_fun(traced)()
     logits_var, *sown_vars = traced.jaxpr.outvars
-    if _is_softmax(traced.jaxpr, logits_var):
-        raise ValueError(
-            "The model ends in a softmax, but the loss and the Gibbs measure need logits. "
-            "Remove it, or pass logits=lambda p: jnp.log(p + 1e-30)."
-        )
     found = []
     paths = [path for path, _ in jax.tree.leaves_with_path(sown)]
     for path, var, value in zip(paths, sown_vars, values, strict=True):
@@ -91,18 +87,6 @@ def _places(jaxpr: Any, var: Any) -> Iterator[tuple[tuple[int, ...], tuple[int, 
             yield (position, *place), index
 
 
-def _is_softmax(jaxpr: Any, var: Any) -> bool:
-    _, equation = _producer(jaxpr, var)
-    if inner := _inner(equation, var):
-        return _is_softmax(*inner)
-    if equation and equation.primitive.name in ("convert_element_type", "reshape", "squeeze"):
-        return _is_softmax(jaxpr, equation.invars[0])
-    if equation is None or equation.primitive.name != "div":
-        return False
-    _, numerator = _producer(jaxpr, equation.invars[0])
-    return numerator is not None and numerator.primitive.name == "exp"
-
-
 def _producer(jaxpr: Any, var: Any) -> tuple[int, Any]:
     """The equation that computes `var`, and its position; (-1, None) for an input."""
     for position, equation in enumerate(jaxpr.eqns):
@@ -122,20 +106,29 @@ def _inner(equation: Any, var: Any) -> tuple[Any, Any] | None:
     return program, program.outvars[equation.outvars.index(var)]
 
 
-def _linear_inputs(watching: Callable[[Watcher], jax.Array]) -> tuple[jax.Array, Named]:
+def _linear_inputs(marking: Callable[[], jax.Array]) -> tuple[jax.Array, Named]:
+    """The first layer's input is left out as the data, unless the last layer reads it too."""
+    calls: list[tuple[str, Any]] = []
+
+    def operate(owner: Any, equation: Any, operands: list[Any]) -> list[Any]:
+        if layer := _marked(equation):
+            calls.append((layer, operands[0]))
+            return operands
+        # Inside a loop or a branch, a layer has no single input.
+        calls.extend(
+            (name, None) for name in map(_marked, _jaxprs.inner_equations(equation)) if name
+        )
+        return _jaxprs.operate(owner, equation, operands)
+
+    (logits,) = _jaxprs.inline(jax.make_jaxpr(marking)(), [], operate)
     named: Named = []
-    outermost = jax_core.get_opaque_trace_state()
+    for layer, value in calls:
+        is_data = value is calls[0][1] and value is not calls[-1][1]
+        if value is not None and not is_data and not any(value is other for _, other in named):
+            named.append((f"{layer}:in", value))
+    return logits, named
 
-    def watch(name: str, value: jax.Array) -> None:
-        if jax_core.get_opaque_trace_state() != outermost:
-            raise ValueError(
-                f"The linear layer {name!r} runs inside scan, remat or another transform, where "
-                "its input cannot be read. Mark the layers to measure with sow, such as an RNN's "
-                'last state: self.sow("intermediates", "hidden", x). To sow inside a linen scan, '
-                'put "intermediates": 0 among its variable_axes.'
-            )
-        if not any(value is earlier for _, earlier in named):
-            named.append((f"{name}:in", value))
 
-    logits = watching(watch)
-    return logits, named[1:]
+def _marked(equation: Any) -> str | None:
+    name = equation.params["name"] if equation.primitive.name == "name" else ""
+    return name.removeprefix(_MARK) if name.startswith(_MARK) else None

@@ -2,24 +2,27 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import flax
 import flax.linen as nn
 import jax
 
+from jaxgibbs import _fingerprint
 from jaxgibbs.networks import _layers, _modes
 from jaxgibbs.networks._network import FlaxNetwork, Layers, Network, Variables
 
 _LINEAR = (nn.Dense, nn.DenseGeneral, nn.Einsum, nn.Conv, nn.ConvLocal, nn.ConvTranspose)
 _NOT_LAYERS = ("losses", "metrics", "perturbations")
+_MISSING_STATE = (flax.errors.ScopeCollectionNotFound, flax.errors.ModifyScopeVariableError)
 
 
 class _Mode(NamedTuple):
     module: nn.Module
     kwargs: dict[str, Any]
     switched: bool  # whether anything tells the module which mode this is
+    unclear: bool = False  # whether its fixed statistics may be meant for evaluation only
 
 
 def from_linen(
@@ -32,13 +35,14 @@ def from_linen(
     """Adapts an unmodified linen module. Its own trained variables serve as they are.
 
     Its layers are the arrays that it sows, in the order of computation. If it sows none, they are
-    the inputs of each Dense or Conv after the first, without duplicates, named as `"Dense_1:in"`.
+    the inputs of each Dense or Conv after the first, and always that of the last. They are named
+    as `"Dense_1:in"`. A layer inside a `scan` has no single input, and is left out.
 
     Args:
         module: an instance, whose `__call__` takes a batch of inputs.
         train_kwargs: further arguments of `__call__` in training. A switch needs none if it is an
             argument or a field named `train`, `training`, `is_training`, `deterministic` or
-            `use_running_average`.
+            `use_running_average`. A field that freezes the statistics is never switched.
         eval_kwargs: the same for measuring, with dropout off and statistics fixed.
         logits: takes the module's output to its logits, if it returns something else.
 
@@ -53,22 +57,43 @@ def from_linen(
             "module must be an instance of flax.linen.Module, as in from_linen(MyModel()), but is "
             f"of type {type(module).__name__}. For NNX, use from_nnx."
         )
-    training = _mode(module, train_kwargs, "train_kwargs", training=True)
-    evaluation = _mode(module, eval_kwargs, "eval_kwargs", training=False)
-    return FlaxNetwork.adapted(
+    training, evaluation = _training(module, train_kwargs), _evaluation(module, eval_kwargs)
+    return FlaxNetwork(
         init=functools.partial(_init_linen, training.module, training.kwargs),
-        apply=functools.partial(_apply, evaluation, logits),
-        train=functools.partial(_train, training, logits),
+        apply=jax.jit(functools.partial(_apply, evaluation, logits)),
+        train=jax.jit(functools.partial(_train, training, logits)),
     )
 
 
-def _mode(module: nn.Module, given: Any, option: str, *, training: bool) -> _Mode:
-    switches = _modes.switches(training=training)
+def _evaluation(module: nn.Module, given: Any) -> _Mode:
+    switches = _modes.switches(training=False)
+    kwargs = _call_kwargs(module, switches, given, "eval_kwargs")
+    unset = {name: on for name, on in switches.items() if name not in kwargs}
+    return _Mode(module.clone(**_switched_fields(module, unset)), kwargs, switched=True)
+
+
+def _training(module: nn.Module, given: Any) -> _Mode:
+    switches = _modes.switches(training=True)
+    kwargs = _call_kwargs(module, switches, given, "train_kwargs")
+    unset = {name: on for name, on in switches.items() if name not in kwargs}
+    found = [(name, value) for name, value in _switch_values(module) if name in unset]
+    # Where something already asks for training, a field that says otherwise freezes its part.
+    trains = len(unset) < len(switches) or any(value == unset[name] for name, value in found)
+    frozen = {
+        name
+        for name, value in found
+        if name in _modes.FREEZING and value and (trains or ("use_running_average", True) in found)
+    }
+    changes = _switched_fields(module, {n: on for n, on in unset.items() if n not in frozen})
+    switched = given is not None or bool(kwargs or found)
+    unclear = bool(frozen) and not trains and given is None
+    return _Mode(module.clone(**changes), kwargs, switched, unclear)
+
+
+def _call_kwargs(module: nn.Module, switches: dict[str, bool], given: Any, option: str) -> Any:
     # Flax's custom is that a switch comes either as a field or as an argument, never as both.
     offered = {name: on for name, on in switches.items() if _fields(module).get(name) is None}
-    kwargs = _modes.call_kwargs(module, offered, given, option)
-    changes = _switched_fields(module, {n: on for n, on in switches.items() if n not in kwargs})
-    return _Mode(module.clone(**changes), kwargs, given is not None or bool(kwargs or changes))
+    return _modes.call_kwargs(module, offered, given, option)
 
 
 def _fields(holder: Any) -> dict[str, Any]:
@@ -76,14 +101,25 @@ def _fields(holder: Any) -> dict[str, Any]:
     return {f.name: getattr(holder, f.name) for f in fields if f.init and f.name != "parent"}
 
 
+def _is_config(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type | nn.Module)
+
+
+def _switch_values(holder: Any) -> Iterator[tuple[str, bool | None]]:
+    for name, value in _fields(holder).items():
+        if _modes.is_switch(name, value):
+            yield name, value
+        elif _is_config(value):
+            yield from _switch_values(value)
+
+
 def _switched_fields(holder: Any, switches: dict[str, bool]) -> dict[str, Any]:
     """New values for a dataclass's switches, and for any configuration in it that has some."""
     changes: dict[str, Any] = {}
     for name, value in _fields(holder).items():
-        is_config = dataclasses.is_dataclass(value) and not isinstance(value, type | nn.Module)
-        if name in switches and isinstance(value, bool | None):
+        if name in switches and _modes.is_switch(name, value):
             changes[name] = switches[name]
-        elif is_config and (inner := _switched_fields(value, switches)):
+        elif _is_config(value) and (inner := _switched_fields(value, switches)):
             changes[name] = dataclasses.replace(value, **inner)
     return changes
 
@@ -93,29 +129,40 @@ def _init_linen(module: nn.Module, kwargs: dict[str, Any], key: jax.Array, x: An
     return _without_sown(module, kwargs, variables, x)
 
 
-def _apply(mode: _Mode, select: Any, variables: Variables, x: Any, *, hidden: bool) -> Layers:
+def _apply(mode: _Mode, select: Any, variables: Variables, x: Any) -> Layers:
     variables = _without_sown(mode.module, mode.kwargs, variables, x)
 
-    def sowing() -> tuple[jax.Array, list[Any]]:
-        fresh = flax.core.DenyList([*variables, "params", *_NOT_LAYERS])
-        output, sown = mode.module.apply(variables, x, mutable=fresh, **mode.kwargs)
-        # A collection that the module needs would have been initialised anew, without a word.
-        others = [name for name in sown if name != "intermediates"]
-        if others and not _runs(mode.module, mode.kwargs, variables, x):
-            raise ValueError(f"The variables lack some of {others}. Pass all that the model has.")
-        return _layers.checked_logits(output, select), list(sown.values())
+    def call(mutable: Any) -> tuple[jax.Array, Any]:
+        output, made = mode.module.apply(variables, x, mutable=mutable, **mode.kwargs)
+        return _layers.checked_logits(output, select), made
 
-    def watching(watch: _layers.Watcher) -> jax.Array:
-        def intercept(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-            if isinstance(context.module, _LINEAR) and context.method_name == "__call__":
-                watch("/".join(context.module.path), (*args, *kwargs.values())[0])
-            return call(*args, **kwargs)
+    def sowing() -> tuple[jax.Array, list[Any]]:
+        logits, sown = call(flax.core.DenyList([*variables, "params", *_NOT_LAYERS]))
+        # A collection that the module reads would have been initialised anew, without a word.
+        # So where there may be one, the logits come from the call that the user would make.
+        if others := [name for name in sown if name != "intermediates"]:
+            sown = jax.tree.map(lambda value: None if value is logits else value, sown)
+            try:
+                logits, _ = call([])
+            except _MISSING_STATE:
+                raise ValueError(
+                    f"The variables lack some of {others}. Pass all that the model has."
+                ) from None
+        return logits, list(sown.values())
+
+    def marking() -> jax.Array:
+        def intercept(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+            if isinstance(layer := context.module, _LINEAR) and context.method_name == "__call__":
+                name = "/".join(layer.path) or type(layer).__name__
+                _layers.mark_input(name, (*args, *kwargs.values())[0])
+            return method(*args, **kwargs)
 
         with nn.intercept_methods(intercept):
-            return _layers.checked_logits(mode.module.apply(variables, x, **mode.kwargs), select)
+            # A collection that no model has, so that nn.jit reuses no trace that lacks the marks.
+            return call([__name__])[0]
 
     try:
-        return _layers.find_layers(sowing, watching, hidden=hidden)
+        return _layers.find_layers(sowing, marking)
     except (flax.errors.InvalidRngError, flax.errors.ModifyScopeVariableError) as error:
         raise ValueError(
             f"{type(mode.module).__name__} draws random numbers or updates its variables in "
@@ -132,6 +179,10 @@ def _train(
             raise _modes.no_switch(mode.module, layer)
         return call(*args, **kwargs)
 
+    if mode.unclear:
+        raise _modes.in_evaluation_mode(
+            mode.module, "make it with all of its switches set for training"
+        )
     variables = _without_sown(mode.module, mode.kwargs, variables, x)
     # Flax takes any stream that is not named here from "params".
     rngs = dict(zip(("params", "dropout"), jax.random.split(key), strict=True))
@@ -146,20 +197,18 @@ def _without_sown(
 ) -> dict[str, Any]:
     """Drops what an earlier call left behind: it is no state, and would grow with every call."""
 
+    def output(left_out: str | None, variables: Variables, x: Any) -> Any:
+        key, kept = jax.random.key(0), {n: v for n, v in variables.items() if n != left_out}
+        rngs = {"params": key, "dropout": key}
+        return module.apply(kept, x, rngs=rngs, mutable=list(kept), **kwargs)[0]
+
     def is_state(name: str) -> bool:
-        if name in ("params", "batch_stats", "intermediates"):
-            return name != "intermediates"
-        return not _runs(module, kwargs, {n: v for n, v in variables.items() if n != name}, x)
+        if name in ("params", "batch_stats", "intermediates", "perturbations"):
+            return name in ("params", "batch_stats")
+        try:
+            without = _fingerprint.of_function(functools.partial(output, name), variables, x)
+        except _MISSING_STATE:
+            return True
+        return without != _fingerprint.of_function(functools.partial(output, None), variables, x)
 
     return {name: collection for name, collection in variables.items() if is_state(name)}
-
-
-def _runs(module: nn.Module, kwargs: dict[str, Any], variables: Variables, x: Any) -> bool:
-    """Whether the module needs no other collections than these."""
-    key = jax.random.key(0)
-    options = {"rngs": {"params": key, "dropout": key}, "mutable": list(variables), **kwargs}
-    try:
-        jax.eval_shape(lambda: module.apply(variables, x, **options))
-    except (flax.errors.ScopeCollectionNotFound, flax.errors.ModifyScopeVariableError):
-        return False
-    return True

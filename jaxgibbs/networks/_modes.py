@@ -13,9 +13,16 @@ SWITCHES = {
     "use_running_average": False,
 }
 
+# The two that Flax's own layers have, in which True freezes a layer.
+FREEZING = ("deterministic", "use_running_average")
+
 
 def switches(*, training: bool) -> dict[str, bool]:
     return {name: value == training for name, value in SWITCHES.items()}
+
+
+def is_switch(name: str, value: Any) -> bool:
+    return name in SWITCHES and isinstance(value, bool | None)
 
 
 def call_kwargs(model: Any, offered: Mapping[str, Any], given: Any, option: str) -> dict[str, Any]:
@@ -42,6 +49,14 @@ def has_dropout(module: Any) -> bool:
     """Whether this is a dropout or an attention layer, of either kind of Flax, that drops any."""
     rate = getattr(module, "rate" if type(module).__name__ == "Dropout" else "dropout_rate", 0)
     return hasattr(module, "deterministic") and isinstance(rate, float | int) and rate > 0
+
+
+def in_evaluation_mode(model: Any, way_to_train: str) -> ValueError:
+    return ValueError(
+        f"{type(model).__name__} is wholly in evaluation mode, so it is unclear whether training "
+        f"should use its dropout and update its batch statistics. If so, {way_to_train}. "
+        "To train it as it is, with those frozen, pass train_kwargs={}."
+    )
 
 
 def no_switch(model: Any, layer: Any) -> ValueError:

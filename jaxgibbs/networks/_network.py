@@ -1,6 +1,5 @@
 """The contract that every network meets."""
 
-import functools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -31,21 +30,6 @@ class Network(NamedTuple):
 
 class FlaxNetwork(Network):
     """One whose weights are laid out as Flax does it: by module, under Flax's names."""
-
-    _apply_for_logits: Callable[[Variables, Any], Layers] | None = None
-
-    @classmethod
-    def adapted(cls, init: Any, apply: Callable[..., Layers], train: Any) -> "FlaxNetwork":
-        """From an `apply` that takes `hidden=`, whether to look for hidden layers."""
-        whole, last = (jax.jit(functools.partial(apply, hidden=flag)) for flag in (True, False))
-        net = cls(init, whole, jax.jit(train))
-        net._apply_for_logits = last
-        return net
-
-
-def for_logits(net: Network) -> Network:
-    """The network for those who read only its logits. Some models' hidden layers cannot be read."""
-    return net._replace(apply=getattr(net, "_apply_for_logits", None) or net.apply)
 
 
 def checked_network(net: Any) -> Network:

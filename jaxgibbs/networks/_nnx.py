@@ -1,31 +1,27 @@
 """The adapter for Flax NNX models. NNX is imported only when one is adapted."""
 
-import contextvars
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from jaxgibbs import _batching, _checks
-from jaxgibbs.networks import _layers, _modes
+from jaxgibbs.networks import _layers, _modes, _nnx_check
 from jaxgibbs.networks._network import FlaxNetwork, Layers, Network, Variables
-
-_WATCHER: contextvars.ContextVar[_layers.Watcher] = contextvars.ContextVar("watcher")
+from jaxgibbs.networks._nnx_copy import Blueprint, mark_linear_layers, nnx_variables
 
 
 class _Mode(NamedTuple):
-    """A model without its arrays, and how to call it."""
+    """How to make a model and call it."""
 
-    graph: Any
-    scratch: Any  # the shapes of its random streams and intermediates, which each call makes anew
+    blueprint: Blueprint
     kwargs: dict[str, Any]
     takes_rngs: bool
     select: Callable[[Any], jax.Array] | None
     training: bool
-    switched: bool  # whether an argument tells the model which mode this is
+    given: bool  # whether the user has said how to call it
 
 
 class _Outcome(NamedTuple):
@@ -41,15 +37,18 @@ def from_nnx(
     eval_kwargs: Mapping[str, Any] | None = None,
     logits: Callable[[Any], jax.Array] | None = None,
 ) -> Network:
-    """Adapts an unmodified NNX model, which is itself never changed.
+    """Adapts an unmodified NNX model, which is itself left as it was.
 
-    Layers are found as by `from_linen`, and named as `"linear2:in"`. Switches that are attributes
-    are set in every submodule, as by `train()` and `eval()`. Random streams get new keys each step.
+    Layers are found as by `from_linen`, and named as `"linear2:in"`. Measuring is in the mode of
+    `model.eval()`. Training leaves each dropout and batch norm as you set it, so a frozen one stays
+    frozen. Random streams get new keys each step. On its first call, the network is compared with
+    the model itself, and refused if they differ.
 
     Args:
         model: a function `rngs -> model`, which gives each seed fresh weights. Or an instance:
             then `init` ignores its key, and returns the weights that the model has now.
-        train_kwargs: as in `from_linen`. A `__call__` that takes `rngs` is given them.
+        train_kwargs: as in `from_linen`. A `__call__` that takes `rngs` is given them. A model
+            that is wholly in evaluation mode is trained only if this is given, as `{}` at least.
         eval_kwargs: as in `from_linen`.
         logits: as in `from_linen`.
 
@@ -64,53 +63,24 @@ def from_nnx(
     """
     from flax import nnx
 
-    model = nnx.clone(model) if isinstance(model, nnx.Module) else model
-    modes = []
+    example = _instance(model, jax.random.key(0))
+    blueprint = Blueprint.of(example)
 
-    def inspect_model(key: jax.Array) -> None:
-        example = _instance(model, key)
-        graph, scratch, *_ = nnx.split(example, _scratch_kinds(), ...)
-        shapes = jax.eval_shape(lambda: nnx.to_pure_dict(scratch))
-        for training, given, option in [
-            (True, train_kwargs, "train_kwargs"),
-            (False, eval_kwargs, "eval_kwargs"),
-        ]:
-            offered = {**_modes.switches(training=training), "rngs": None}
-            kwargs = _modes.call_kwargs(example, offered, given, option)
-            takes_rngs = "rngs" in kwargs and "rngs" not in (given or {})
-            if takes_rngs:
-                del kwargs["rngs"]
-            switched = given is not None or bool(kwargs)
-            modes.append(_Mode(graph, shapes, kwargs, takes_rngs, logits, training, switched))
+    def mode(given: Any, option: str, *, training: bool) -> _Mode:
+        offered = {**_modes.switches(training=training), "rngs": None}
+        kwargs = _modes.call_kwargs(example, offered, given, option)
+        takes_rngs = "rngs" in kwargs and "rngs" not in (given or {})
+        if takes_rngs:
+            del kwargs["rngs"]
+        return _Mode(blueprint, kwargs, takes_rngs, logits, training, given is not None)
 
-    # Under a trace, making a model costs no memory.
-    jax.eval_shape(inspect_model, jax.random.key(0))
-    return FlaxNetwork.adapted(
-        init=functools.partial(_init_nnx, model),
-        apply=functools.partial(_apply, modes[1]),
-        train=functools.partial(_train, modes[0]),
+    training = mode(train_kwargs, "train_kwargs", training=True)
+    evaluation = mode(eval_kwargs, "eval_kwargs", training=False)
+    return FlaxNetwork(
+        init=functools.partial(_init_nnx, nnx.clone(model) if model is example else model),
+        apply=jax.jit(functools.partial(_apply, evaluation, [example])),
+        train=jax.jit(functools.partial(_train, training)),
     )
-
-
-def nnx_variables(model: Any) -> Variables:
-    """An NNX model's arrays as they are now, in the form that its adapted network takes.
-
-    They are plain dicts under `"params"`, `"batch_stats"` and, for any others, `"state"`. To put
-    them back, call `nnx.update(model, *variables.values())`.
-    """
-    from flax import nnx
-
-    if not isinstance(model, nnx.Module):
-        raise TypeError(f"model must be a flax.nnx.Module, but is of type {type(model).__name__}.")
-    _, *states = nnx.state(model, _scratch_kinds(), nnx.Param, nnx.BatchStat, ...)
-    named = zip(("params", "batch_stats", "state"), states, strict=True)
-    return {name: nnx.to_pure_dict(state) for name, state in named if state or name == "params"}
-
-
-def _scratch_kinds() -> Any:
-    from flax import nnx
-
-    return nnx.RngState, nnx.Intermediate
 
 
 def _instance(factory: Any, key: jax.Array) -> Any:
@@ -125,7 +95,9 @@ def _instance(factory: Any, key: jax.Array) -> Any:
     try:
         # An NNX class shows only (*args, **kwargs).
         by_name = {"rngs", "kwargs"} & set(inspect.signature(factory).parameters)
-        model = factory(rngs=nnx.Rngs(key)) if by_name else factory(nnx.Rngs(key))
+        # A sweep shards seeds, not weights, so it has no mesh for the axes that those may name.
+        with nnx.use_eager_sharding(False):
+            model = factory(rngs=nnx.Rngs(key)) if by_name else factory(nnx.Rngs(key))
     except Exception as error:
         raise TypeError(f"{advice} Calling it with rngs failed: {error}") from error
     if not isinstance(model, nnx.Module):
@@ -143,85 +115,101 @@ def _init_nnx(model: Any, key: jax.Array, x: Any) -> Variables:
 
 
 def _train(mode: _Mode, key: jax.Array, variables: Variables, x: Any) -> tuple[Any, Variables]:
-    from flax import nnx
-
-    if not mode.switched:
-        # The model's own code can override the attributes, through an argument that we do not know.
-        model = _merged(mode, key, variables)
-        layers = [layer for _, layer in nnx.iter_modules(model)]
-        dropouts = list(filter(_modes.has_dropout, layers))
-        norms = [layer for layer in layers if isinstance(layer, nnx.BatchNorm)]
-        if dropouts and not _is_random(mode, variables, x):
-            raise _modes.no_switch(model, dropouts[0])
-        if norms and not _updates(mode, variables, x):
-            raise _modes.no_switch(model, norms[0])
+    if not mode.given:
+        _require_clear_intent(mode, mode.blueprint.build(key, variables), variables, x)
     outcome = _run(mode, key, variables, x)
     return outcome.logits, outcome.variables
 
 
-def _apply(mode: _Mode, variables: Variables, x: Any, *, hidden: bool) -> Layers:
+def _require_clear_intent(mode: _Mode, model: Any, variables: Variables, x: Any) -> None:
+    """Judges by what the model does, since its own code can override the attributes."""
+    from flax import nnx
+
+    flags = [value for _, name, value in _switches(model) if name in _modes.FREEZING]
+    after_eval = True in flags and False not in flags
+    if mode.kwargs and not after_eval:
+        return
+    layers: list[Any] = [layer for _, layer in nnx.iter_modules(model)]
+    dropouts = [each for each in layers if _modes.has_dropout(each)]
+    norms = [each for each in layers if isinstance(each, nnx.BatchNorm)]
+    for kind, flag, acts in zip(
+        (dropouts, norms), _modes.FREEZING, (_is_random, _updates), strict=True
+    ):
+        expected = [layer for layer in kind if after_eval or not getattr(layer, flag)]
+        if expected and not acts(mode, variables, x):
+            if after_eval:
+                raise _modes.in_evaluation_mode(model, "call model.train() before from_nnx")
+            raise _modes.no_switch(model, expected[0])
+
+
+def _apply(mode: _Mode, unchecked: list[Any], variables: Variables, x: Any) -> Layers:
+    """`unchecked` holds the user's own model, until a first input has given the shape to try."""
     key, random = jax.random.key(0), _is_random(mode, variables, x)
     if random or _updates(mode, variables, x):
         raise ValueError(
             f"The model {'draws random numbers' if random else 'updates its variables'} in "
             "evaluation mode. Give eval_kwargs that turn dropout off and fix the statistics."
         )
+    for model in unchecked:
+        _nnx_check.require_same_logits(
+            model,
+            lambda model, x: _call(mode, jax.random.key(0), model, x).logits,
+            lambda variables, x: _run(mode, jax.random.key(0), variables, x, marked=True).logits,
+            x,
+        )
+    unchecked.clear()
 
     def sowing() -> tuple[jax.Array, list[Any]]:
         outcome = _run(mode, key, variables, x)
         return outcome.logits, outcome.sown
 
-    def watching(watch: _layers.Watcher) -> jax.Array:
-        token = _WATCHER.set(watch)
-        try:
-            return _run(mode, key, variables, x, watched=True).logits
-        finally:
-            _WATCHER.reset(token)
-
-    return _layers.find_layers(sowing, watching, hidden=hidden)
+    return _layers.find_layers(sowing, lambda: _run(mode, key, variables, x, marked=True).logits)
 
 
 def _run(
-    mode: _Mode, key: jax.Array, variables: Variables, x: Any, *, watched: bool = False
+    mode: _Mode, key: jax.Array, variables: Variables, x: Any, *, marked: bool = False
 ) -> _Outcome:
     """Calls a fresh copy of the model."""
-    from flax import nnx
-
     state_key, call_key = jax.random.split(key)
-    model = _merged(mode, state_key, variables)
-    if watched:
-        _watch_linear_layers(model)
+    model = mode.blueprint.build(state_key, variables)
+    if marked:
+        mark_linear_layers(model)
+    return _call(mode, call_key, model, x)
+
+
+def _call(mode: _Mode, key: jax.Array, model: Any, x: Any) -> _Outcome:
+    from flax import nnx
 
     def call(model: Any) -> Any:
         for _, module in nnx.iter_modules(model):
             # capture gives every module this attribute, which a Dict would count as an entry.
             if isinstance(module, nnx.Dict) and "__captures__" in vars(module):
                 delattr(module, "__captures__")
-        return model(x, **mode.kwargs, **({"rngs": nnx.Rngs(call_key)} if mode.takes_rngs else {}))
+        return model(x, **mode.kwargs, **({"rngs": nnx.Rngs(key)} if mode.takes_rngs else {}))
 
+    _set_switches(model, training=mode.training)
     kinds: Any = [nnx.Intermediate, *nnx.Intermediate.__subclasses__()]
     output, *sown = nnx.capture(call, *kinds)(model)
     logits = _layers.checked_logits(output, mode.select)
     return _Outcome(logits, nnx_variables(model), [nnx.to_pure_dict(each) for each in sown])
 
 
-def _merged(mode: _Mode, key: jax.Array, variables: Variables) -> Any:
-    """A model in this mode, whose every random stream has a key of its own."""
+def _switches(model: Any) -> Iterator[tuple[Any, str, bool | None]]:
     from flax import nnx
 
-    shapes, structure = jax.tree.flatten(mode.scratch)
-    scratch = [
-        jax.random.split(jax.random.fold_in(key, index), each.shape)
-        if jnp.issubdtype(each.dtype, jax.dtypes.prng_key)
-        else jnp.zeros(each.shape, each.dtype)
-        for index, each in enumerate(shapes)
-    ]
-    model: Any = nnx.merge(mode.graph, jax.tree.unflatten(structure, scratch), *variables.values())
     for _, module in nnx.iter_modules(model):
-        for name, value in _modes.switches(training=mode.training).items():
-            if name in vars(module) and isinstance(getattr(module, name), bool | None):
-                setattr(module, name, value)
-    return model
+        for name, value in list(vars(module).items()):
+            if _modes.is_switch(name, value):
+                yield module, name, value
+
+
+def _set_switches(model: Any, *, training: bool) -> None:
+    """Training sets only those that are unset, and the model's own with any copies of it."""
+    wanted = _modes.switches(training=training)
+    own = {name: vars(model).get(name) for name in wanted if name not in _modes.FREEZING}
+    for module, name, value in _switches(model):
+        if not training or value in (None, own.get(name)):
+            setattr(module, name, wanted[name])
 
 
 def _is_random(mode: _Mode, variables: Variables, x: Any) -> bool:
@@ -230,25 +218,3 @@ def _is_random(mode: _Mode, variables: Variables, x: Any) -> bool:
 
 def _updates(mode: _Mode, variables: Variables, x: Any) -> bool:
     return _batching.depends_on(x, lambda x: _run(mode, jax.random.key(0), variables, x).variables)
-
-
-def _watch_linear_layers(model: Any) -> None:
-    from flax import nnx
-
-    linear: Any = (nnx.Linear, nnx.LinearGeneral, nnx.Einsum, nnx.Conv, nnx.ConvTranspose)
-    for path, module in nnx.iter_modules(model):
-        if isinstance(module, linear):
-            module.watched_as = "/".join(map(str, path))
-            kind: Any = type(module)
-            module.__class__ = _watched(kind)
-
-
-@functools.cache
-def _watched(kind: Any) -> type:
-    """NNX has no interceptors, so a copy's layers become instances of this subclass."""
-
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        _WATCHER.get()(self.watched_as, (*args, *kwargs.values())[0])
-        return kind.__call__(self, *args, **kwargs)
-
-    return type(kind)(kind.__name__, (kind,), {"__call__": call})

@@ -1,17 +1,20 @@
 """Whether a network treats each example alone, as chunks and Jacobians assume."""
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgibbs import _jaxprs
 from jaxgibbs._guard import Require
 from jaxgibbs.networks._network import Network, Variables
 
-_PROBED_EXAMPLES = 8
-# Outputs may differ by this much between batch sizes, since a model may compute in bfloat16.
-_MIXING = 0.05
+# Shares of a layer's range over the examples. Beside other examples the arithmetic is the same,
+# unless a maximum over the batch steadies a softmax. In a smaller batch it all rounds differently.
+_BESIDE_OTHERS, _IN_SMALLER_BATCH = 1e-4, 5e-3
 
 
 def require_separate_examples(
@@ -19,20 +22,37 @@ def require_separate_examples(
     net: Network,
     variables: Variables,
     x: jax.Array,
-    layers: list[str],
-    *,
-    batch_size: int,
+    layers: Sequence[str],
+    smallest_batch: int,
 ) -> None:
-    """Compares a few examples together with the same in batches of 1 or 2."""
-    few = x[np.linspace(0, len(x) - 1, _PROBED_EXAMPLES).astype(int)]
+    """Compares the examples `x` with the same beside other examples, and in smaller batches."""
     apply = functools.partial(net.apply, variables)
-    apart, together = jax.vmap(apply)(few.reshape(-1, batch_size, *x.shape[1:])), apply(few)
+    # A random half, since a regular one could miss a model that pairs rows regularly.
+    kept = np.random.RandomState(0).rand(len(x)) < 0.5
+    swapped = x[np.where(kept, np.arange(len(x)), 0)]
+    in_both = jax.lax.map(apply, jnp.stack([x, swapped]))
+    apart = jax.vmap(apply)(x.reshape(-1, smallest_batch, *x.shape[1:]))
+    rounding = max(8 * _coarsest_rounding(jax.make_jaxpr(apply)(x)), 1e-4)
     for name in layers:
-        alone, batched = (jnp.ravel(found[name]).astype(float) for found in (apart, together))
+        together, beside_others = in_both[name].reshape(2, len(x), -1).astype(float)
+        alone = apart[name].reshape(len(x), -1).astype(float)
+        sizes = jnp.nan_to_num(abs(together), posinf=0)
+        extent = jnp.nan_to_num(jnp.ptp(together, axis=0), posinf=0).max()
+        slack = _BESIDE_OTHERS * extent + float(jnp.finfo(jnp.float32).eps) * sizes
+        mixed = (abs(together - beside_others) > slack)[kept].any()
+        mixed |= (abs(together - alone) > _IN_SMALLER_BATCH * extent + rounding * sizes.max()).any()
         # A norm over a small batch can divide 0 by 0.
-        lost = jnp.isnan(alone).any() & jnp.isfinite(batched).all()
+        mixed |= jnp.isnan(alone).any() & jnp.isfinite(together).all()
         require(
-            ~(lost | (abs(batched - alone).max() > _MIXING * abs(alone).max())),
+            ~mixed,
             "The network's output for an example depends on the others in its batch, as with a "
             "norm over the batch. Each example must stand alone: fix the statistics.",
         )
+
+
+def _coarsest_rounding(traced: Any) -> float:
+    """A model may compute in bfloat16, whatever it returns."""
+    results = (var for each in _jaxprs.all_equations(traced.jaxpr) for var in each.outvars)
+    dtypes = {var.aval.dtype for var in results if hasattr(var.aval, "dtype")}
+    floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
+    return max((float(jnp.finfo(dtype).eps) for dtype in floats), default=0)

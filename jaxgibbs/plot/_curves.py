@@ -81,7 +81,8 @@ def diagnostic_curves(
     if "layer" in values.dims or split is not None:
         values = _values.select(result, split=split)[name]
     figure, ax = _curves(values if values.ndim == 3 else values.expand_dims("split", -1), ax)
-    ax.set(ylabel=name, title=f"{values.split.item()} split" if values.split.ndim == 0 else "")
+    title = f"{values.split.item()} split" if values.split.ndim == 0 else ""
+    ax.set(ylabel=_style.literal(name), title=_style.literal(title))
     _style.legend(ax, seeds)
     return figure
 
@@ -89,7 +90,7 @@ def diagnostic_curves(
 def _curves(values: xr.DataArray, ax: Axes | None) -> tuple[Figure, Axes]:
     """One line and band for each label on the last axis of `values`, over (seed, step, ...)."""
     figure, ax = _style.axes(ax)
-    epochs, labels = values.epoch.values, values[values.dims[-1]].values
+    epochs, labels = values.epoch.values, [*map(_style.literal, values[values.dims[-1]].values)]
     marker = "o" if len(epochs) < 12 else None
     for index, (label, color) in enumerate(zip(labels, _style.colors(len(labels)), strict=True)):
         by_seed = values.values[..., index]

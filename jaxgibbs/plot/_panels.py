@@ -61,10 +61,11 @@ def estimator_comparison(
         information_curves(result, "i_x", **options, ax=of_input)
         information_curves(result, "i_y", **options, ax=of_label)
         for ax, title in [(plane, estimator), (of_input, ""), (of_label, "")]:
-            ax.set_title(title)
+            ax.set_title(title, parse_math=False)
             ax.get_legend().remove()
     handles = plane.get_legend_handles_labels()[0]
     handles += of_label.get_legend_handles_labels()[0][selected.layer.size :]
-    figure.legend(handles=handles, loc="outside lower center", ncols=2 * len(estimators))
-    figure.suptitle(f"{selected.split.item()} split, {seeds}")
+    legend = figure.legend(handles=handles, loc="outside lower center", ncols=2 * len(estimators))
+    _style.restore_names(legend.get_texts())
+    figure.suptitle(f"{selected.split.item()} split, {seeds}", parse_math=False)
     return figure

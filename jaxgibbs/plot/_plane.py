@@ -51,7 +51,9 @@ def information_plane(
         ax.scatter(x[:, -1], y[:, -1], s=9, color=color, alpha=0.35, linewidths=0, zorder=1)
         shaded = ax.scatter(*path, c=epochs, norm=norm, cmap="viridis", s=14, marker=marker)
         end = (path[0][-1], path[1][-1])
-        ax.scatter(*end, s=80, marker=marker, color=color, edgecolors="black", label=layer)
+        ax.scatter(
+            *end, s=80, marker=marker, color=color, edgecolors="black", label=_style.literal(layer)
+        )
     if "i_y_shuffled" in result:
         x, y = (result[name].values[:, -1].mean(axis=0) for name in ("i_x", "i_y_shuffled"))
         ax.scatter(x, y, s=110, marker="x", color=colors, linewidths=1.5, gid="baseline")

@@ -37,7 +37,7 @@ def reliability(
     for (name, curve), color in zip(curves.items(), _style.colors(len(curves)), strict=True):
         claimed, observed, share = np.array(curve)[:, np.asarray(curve.share) > 0]
         error = posterior.scores(named[name], targets, bins=bins).calibration_error
-        ax.plot(claimed, observed, color=color, label=f"{name}: {error:.3f}")
+        ax.plot(claimed, observed, color=color, label=_style.literal(f"{name}: {error:.3f}"))
         ax.scatter(claimed, observed, s=6 + 250 * share, color=color, alpha=0.6, clip_on=False)
     ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
     ax.set_xlabel("confidence" if of_classes else "level of the central interval")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +11,11 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
 QUANTITIES = {"i_x": "$I(X;F)$", "i_y": "$I(Y;F)$", "i_xbar": r"$I(\bar{X};F)$"}
 _CEILING_NAMES = {"h_y": "$H(Y)$", "log_examples": "log examples", "log_units": "log units"}
+_INVISIBLE = "\N{ZERO WIDTH SPACE}"
 
 
 def axes(ax: Axes | None) -> tuple[Figure, Axes]:
@@ -33,9 +36,26 @@ def colors(count: int) -> list[Any]:
     return list(matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, count)))
 
 
+def literal(name: Any) -> str:
+    """A user's name as a label. Matplotlib would hide `_fc2`, and read `$a$` as mathematics."""
+    text = str(name)
+    if text.startswith("_") or "$" in text:
+        return _INVISIBLE + text.replace("$", r"\$")
+    return text
+
+
+def restore_names(texts: Iterable[Text]) -> None:
+    """Once they are placed, `literal` labels can hold the names themselves."""
+    for text in texts:
+        if _INVISIBLE in (label := text.get_text()):
+            name = label.replace(_INVISIBLE, "").replace(r"\$", "$")
+            text.set(text=name, parse_math=False, usetex=False)
+
+
 def legend(ax: Axes, title: str) -> None:
     columns = -(-len(ax.get_legend_handles_labels()[0]) // 8)
-    ax.legend(title=title, fontsize="small", title_fontsize="small", ncols=columns)
+    made = ax.legend(title=title, fontsize="small", title_fontsize="small", ncols=columns)
+    restore_names([*made.get_texts(), ax.title, ax.yaxis.label])
 
 
 def log_scale(epochs: np.ndarray) -> dict[str, Any]:
@@ -51,7 +71,7 @@ def label(quantity: str) -> str:
 
 
 def title(result: xr.Dataset) -> str:
-    return f"{result.estimator.item()} estimator, {result.split.item()} split"
+    return literal(f"{result.estimator.item()} estimator, {result.split.item()} split")
 
 
 def draw_ceilings(ax: Axes, result: xr.Dataset, quantity: str, *, vertical: bool = False) -> None:

@@ -48,8 +48,13 @@ class Diagonal:
         terms = _energy_terms(self, axes, expansion, objective) if with_mean else ()
         solution = _spread.solve_explicitly(gaussian.Quadratic(self.curvatures, *terms), objective)
         found = solution.distribution
-        mean = Mean(found.mean, jnp.zeros_like(found.mean)) if with_mean else None
-        return Solved(mean, Explicit(found.precision_root, axes), solution.free_energy)
+        spread = Explicit(found.precision_root, axes)
+        if not with_mean:
+            return Solved(None, spread, solution.free_energy)
+        bend = _bend(self, axes, expansion, objective, found.mean)
+        return Solved(
+            Mean(found.mean, jnp.zeros_like(found.mean)), spread, solution.free_energy, bend
+        )
 
 
 @jax.tree_util.register_dataclass
@@ -84,11 +89,9 @@ class Kronecker:
         return _kronecker(expansion)
 
     def solve(self, expansion: Expansion, objective: Objective, *, with_mean: bool) -> Solved:
-        mean, spread, energy = self.along_axes.solve(
-            expansion, objective, with_mean=with_mean, axes=self.axes
-        )
-        mean, energy = _checked(self, mean, energy, objective)
-        return Solved(mean, spread, energy)
+        solved = self.along_axes.solve(expansion, objective, with_mean=with_mean, axes=self.axes)
+        mean, energy = _checked(self, solved.mean, solved.free_energy, objective)
+        return solved._replace(mean=mean, free_energy=energy)
 
 
 @guarded
@@ -149,6 +152,19 @@ def _energy_terms(
     offset = _spread.on_axes(objective.centered(expansion.model.weights), axes)
     energy = gaussian.Quadratic(diagonal.curvatures, -diagonal.gradient, diagonal.loss)
     return _energies.recentered(energy, -offset)[1:]
+
+
+@guarded
+def _bend(
+    require: Require,
+    diagonal: Diagonal,
+    axes: Any,
+    expansion: Expansion,
+    objective: Objective,
+    offset: jax.Array,
+) -> jax.Array:
+    step = offset - _spread.on_axes(objective.centered(expansion.model.weights), axes)
+    return (diagonal.curvatures * step**2).sum() / 2
 
 
 @guarded

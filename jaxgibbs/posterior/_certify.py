@@ -151,6 +151,7 @@ def _error(
     examples_per_draw: int | None,
 ) -> jax.Array:
     _posterior.require_valid(require, post)
+    post.model.require_known_tokens(require, examples.x)
     require(examples.y != _labels.INVALID, "The train labels do not fit the output layer.")
 
     def add(total: TwoParts, key: jax.Array, model: Model) -> TwoParts:

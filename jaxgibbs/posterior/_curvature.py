@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _memory
+from jaxgibbs import _checks, _device, _memory
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.posterior import _batches, _jacobian, _model
 from jaxgibbs.posterior._batches import Footprint
@@ -123,7 +123,7 @@ def _footprint(structure: str, model: Model, examples: int) -> Footprint:
 
 
 def _require_memory(structure: str, model: Model, examples: int, numbers: int) -> None:
-    usable, width = _memory.usable_bytes(jax.local_devices()[0]), jnp.result_type(float).itemsize
+    usable, width = _memory.usable_bytes(_device.default()), jnp.result_type(float).itemsize
     if numbers * width <= usable:
         return
     least = {

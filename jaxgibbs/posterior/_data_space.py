@@ -6,6 +6,7 @@ Each quantity is a sum over scales of `(what G_l gives - what G_(l+1) gives) / b
 import dataclasses
 import enum
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ import numpy as np
 from jaxgibbs import _checks, _elementary, gaussian
 from jaxgibbs.gaussian import _accuracy, _conditional, _roots
 from jaxgibbs.posterior import _jacobian, _layout
-from jaxgibbs.posterior._jacobian import Applications, Factor
+from jaxgibbs.posterior._jacobian import Applications, Factor, Pair
 from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._objective import Objective
 
@@ -82,14 +83,22 @@ class DataSpace:
                 seen += _jacobian.times(self.factors[k], pieces[k])
         return jnp.hstack(pieces)
 
-    def variances(
-        self, objective: Objective, blocks: Sequence[Applications]
+    def moments(
+        self, objective: Objective, blocks: Sequence[Applications], pair: Pair
     ) -> tuple[jax.Array, jax.Array]:
         new = by_scale(_jacobian.summed(blocks), objective.layout)
-        betas, variances = objective.betas, objective.variances
-        priors = [v * _jacobian.squared_rows(f) for v, f in zip(variances, new, strict=True)]
+        betas, variances, shape = (
+            objective.betas,
+            objective.variances,
+            blocks[0].gradients.shape[:2],
+        )
+
+        def paired(left: Any, right: Any) -> jax.Array:
+            return pair(left.reshape(*shape, -1), right.reshape(*shape, -1))
+
+        priors = [v * _jacobian.paired_rows(f, pair) for v, f in zip(variances, new, strict=True)]
         total = magnitude = sum(priors[1:], priors[0])
-        shared = later_dual = jnp.zeros((len(total), len(self.grams[0])))
+        shared = later_dual = jnp.zeros((shape[0] * shape[1], len(self.grams[0])))
         later = jnp.zeros_like(total)
         for stage in self._stages()[::-1]:
             first, root = stage.start, self.roots[stage.start]
@@ -98,15 +107,15 @@ class DataSpace:
             if self.route is Route.STEEP:
                 dual = divide(root, shared)
                 both = variances[first] * (later_dual @ self.grams[first]) - cross
-                total += (both * dual - cross * later_dual).sum(axis=1)
+                total += paired(both, dual) - paired(cross, later_dual)
                 later_dual = dual
             else:
-                explained = (_roots.solve(root, shared, transpose=True) ** 2).sum(axis=1)
+                white = _roots.solve(root, shared, transpose=True)
+                explained = paired(white, white)
                 total -= (explained - later) / betas[first]
                 magnitude += later / betas[first]
                 later = explained
-        rounding = _ROUNDINGS * jnp.finfo(total.dtype).eps * magnitude
-        return total, _accuracy.ratio(rounding, jnp.maximum(total, 0))
+        return total, _ROUNDINGS * jnp.finfo(total.dtype).eps * magnitude
 
     def free_energy(self, objective: Objective) -> jax.Array:
         """The covariance's part: each scale's half log-determinant, over its b."""

@@ -1,6 +1,5 @@
 """The whole Gauss-Newton matrix."""
 
-import contextlib
 import dataclasses
 import itertools
 from collections.abc import Sequence
@@ -9,9 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _memory, gaussian
+from jaxgibbs import _checks, _elementary, _memory, gaussian
 from jaxgibbs._batching import batch_max
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._guard import IllConditionedError, Require, guarded
 from jaxgibbs.gaussian import _roots
 from jaxgibbs.gaussian._energies import Accumulated
 from jaxgibbs.posterior import _expansion, _jacobian, _refusal, _spread
@@ -62,14 +61,26 @@ class Dense:
             _memory.require_on_device(_QR_MATRICES * self.hessian.nbytes, what, way_out)
             return _root_and_energy(gaussian.LeastSquares(_jacobian_root(expansion)), objective)
 
-        found = None
-        with contextlib.suppress(ValueError):  # the arguments are checked, so this is for accuracy
-            found = _root_and_energy(Accumulated(self.hessian), objective)
-        if found is None:
+        def by_cholesky(hessian: jax.Array, objective: Objective) -> tuple[jax.Array, jax.Array]:
+            return _root_and_energy(Accumulated(hessian), objective)
+
+        try:
+            found = by_cholesky(self.hessian, objective)
+        except IllConditionedError:
             return by_qr()
-        if _checks.is_traced(refused := jnp.isnan(found[1])):
-            return jax.lax.cond(batch_max(refused), by_qr, lambda: found)
-        return found
+        if not _checks.is_traced(refused := jnp.isnan(found[1])):
+            return found
+        # A failed factorisation would send NaN back to the arguments, even if it is not chosen.
+        # These have the same values as before, so the compiler factorises only once.
+        refused = batch_max(refused)
+        hessian, variances, schedule = jax.tree.map(
+            lambda leaf: _elementary.stop_gradient_if(leaf, refused),
+            (self.hessian, objective.variances, objective.schedule),
+        )
+        found = by_cholesky(
+            hessian, dataclasses.replace(objective, variances=variances, schedule=schedule)
+        )
+        return jax.lax.cond(refused, by_qr, lambda: found)
 
 
 def _root_and_energy(energy: Any, objective: Objective) -> tuple[jax.Array, jax.Array]:

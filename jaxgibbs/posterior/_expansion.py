@@ -71,7 +71,22 @@ class Expansion:
 
 def extended_root(root: jax.Array, rows: jax.Array) -> jax.Array:
     """A root of `root'root + rows'rows`. Forming that sum would lose its small eigenvalues."""
-    return _lapack.qr(jnp.vstack([root, rows.reshape(-1, len(root))]), False)[1]
+    return _basis_and_root(jnp.vstack([root, rows.reshape(-1, len(root))]))[1]
+
+
+@jax.custom_jvp
+def _basis_and_root(tall: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """As QR. The root's derivative is not kept triangular, and so exists at any rank."""
+    return _lapack.qr(tall, False)
+
+
+@_basis_and_root.defjvp
+def _basis_and_root_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Any:
+    basis, root = _basis_and_root(*primals)
+    within = jnp.matmul(basis.T, *tangents, precision="highest")
+    beyond = tangents[0] - jnp.matmul(basis, within, precision="highest")
+    turn = _lapack.solve(root, beyond.T, lower=False, transpose=True).T
+    return (basis, root), (turn, within)
 
 
 def require_finite(require: Require, *arrays: jax.Array) -> None:

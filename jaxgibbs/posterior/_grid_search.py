@@ -53,6 +53,12 @@ def search(
     return sorted(tried.values(), key=rank)
 
 
+def least(rank_of: Callable[[int], Any], length: int) -> int:
+    """The best place in a short list, or a best one nearby after a coarse look at a longer list."""
+    stride = math.ceil(length / 4)
+    return _descend(rank_of, length, min(range(0, length, stride), key=rank_of))
+
+
 def _scan(rank_of: Callable[[int], Any], length: int, stride: int) -> int:
     """From the narrowest prior, until two steps are worse: the widest are the dearest to solve."""
     best = 0

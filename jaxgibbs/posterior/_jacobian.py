@@ -13,6 +13,9 @@ import jax.numpy as jnp
 from jaxgibbs.posterior import _layout, _linear, _program
 from jaxgibbs.posterior._model import Model
 
+Pair = Callable[[jax.Array, jax.Array], jax.Array]
+"""Takes two arrays of shape (examples, rows, n) to some products of each example's rows."""
+
 
 class Factor(NamedTuple):
     """One block of the Jacobian: for each example, the outer product of these two.
@@ -146,10 +149,24 @@ def gram(left: Sequence[Factor], right: Sequence[Factor]) -> jax.Array:
     return total.reshape(total.shape[0] * total.shape[1], -1)
 
 
-def squared_rows(factors: Sequence[Factor]) -> jax.Array:
-    """The diagonal of J J'."""
-    terms = [(a**2).sum(axis=1, keepdims=True) * (g**2).sum(axis=2) for a, g in factors]
-    return sum(terms[1:], terms[0]).ravel()
+def same_rows(left: jax.Array, right: jax.Array) -> jax.Array:
+    """The `Pair` that gives variances."""
+    return (left * right).sum(axis=2)
+
+
+def paired_rows(
+    factors: Sequence[Factor], pair: Pair, variances: jax.Array | None = None
+) -> jax.Array:
+    """Within each example, entries of `J diag(variances) J'`, or of `J J'`."""
+    if variances is None:
+        scales = [(inputs**2).sum(axis=1, keepdims=True) for inputs, _ in factors]
+    else:
+        matrices = _layout.split(variances, [factor.shape for factor in factors])
+        scales = [
+            factor.inputs**2 @ matrix for factor, matrix in zip(factors, matrices, strict=True)
+        ]
+    terms = [pair(g * s[:, None], g) for (_, g), s in zip(factors, scales, strict=True)]
+    return sum(terms[1:], terms[0])
 
 
 def numbers_per_example(layout: _layout.Layout, rows: int) -> int:

@@ -68,7 +68,9 @@ def _collect(require: Require, expansion: Expansion) -> Kernel:
     factors, residuals, losses = _sums.map_over_chunks(
         of_batch, *expansion.examples, rows=expansion.batch_size
     )
-    _expansion.require_finite(require, losses, residuals, _jacobian.squared_rows(factors))
+    _expansion.require_finite(
+        require, losses, residuals, _jacobian.paired_rows(factors, _jacobian.same_rows)
+    )
     by_scale = _data_space.by_scale(factors, expansion.model.layout)
     grams = [_jacobian.gram(each, each) for each in by_scale]
     return Kernel(losses, residuals.ravel(), by_scale, grams)

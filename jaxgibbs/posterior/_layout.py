@@ -5,11 +5,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _reals
+from jaxgibbs import _checks, _jaxprs, _reals
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import FlaxNetwork, layer_shapes
 from jaxgibbs.posterior import _groups, _linear, _program
@@ -126,7 +127,13 @@ def split(weights: jax.Array, shapes: Sequence[tuple[int, ...]]) -> list[jax.Arr
 
 
 def leaves_by_path(tree: Any) -> dict[str, Any]:
-    found = jax.tree.leaves_with_path(tree)
+    """A box that names a weight's axes is no part of its path."""
+
+    def is_box(node: Any) -> bool:
+        return isinstance(node, nn.meta.AxisMetadata)
+
+    bare = jax.tree.map(lambda n: jax.tree.leaves(n)[0] if is_box(n) else n, tree, is_leaf=is_box)
+    found = jax.tree.leaves_with_path(bare)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in found}
 
 
@@ -201,7 +208,7 @@ def _blocks(program: Program, scales: _groups.Groups) -> Iterator[Block]:
 
 
 def _fixed(program: Program, paths: list[str], scales: _groups.Groups) -> Iterator[str]:
-    read = {var for each in program.equations for var in _program.variables_of(each.invars)}
+    read = {var for each in program.equations for var in _jaxprs.variables_of(each.invars)}
     free = {leaf for group in scales for leaf in group}
     for leaf, path in enumerate(paths):
         if leaf not in free and program.jaxpr.invars[leaf] in read:
@@ -211,8 +218,5 @@ def _fixed(program: Program, paths: list[str], scales: _groups.Groups) -> Iterat
 
 
 def _activations(program: Program) -> int:
-    reached = {program.jaxpr.invars[-1]}
-    for equation in program.equations:
-        if not reached.isdisjoint(_program.variables_of(equation.invars)):
-            reached.update(equation.outvars)
+    reached = _jaxprs.dependents(program.equations, program.jaxpr.invars[-1:])
     return sum(var.aval.size for var in reached)

@@ -9,6 +9,7 @@ import optax
 
 from jaxgibbs import _examples, _labels, _reals
 from jaxgibbs._guard import spoiler
+from jaxgibbs.networks._probabilities import ADVICE_FOR_ONE_OUTPUT
 
 
 class Local(NamedTuple):
@@ -29,8 +30,7 @@ class Categorical:
         if outputs < 2:
             raise ValueError(
                 "The categorical likelihood needs one logit for each class, but the network has "
-                'one output. For regression, pass likelihood="gaussian". For a single logit z, '
-                "adapt the model with logits=lambda z: jnp.hstack([0 * z, z])."
+                f'one output. For regression, pass likelihood="gaussian". {ADVICE_FOR_ONE_OUTPUT}'
             )
         return _examples.checked_labels(labels, outputs, split)
 

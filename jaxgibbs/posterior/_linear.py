@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs.posterior._program import Program, variables_of
+from jaxgibbs._jaxprs import variables_of
+from jaxgibbs.posterior._program import Program
 
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim")
 

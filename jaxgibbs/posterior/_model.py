@@ -8,13 +8,14 @@ import jax
 
 from jaxgibbs import _checks, _examples, _sums
 from jaxgibbs._examples import Examples
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._guard import Require, spoiler
 from jaxgibbs.networks import Variables
-from jaxgibbs.networks._network import checked_network, for_logits, require_params
-from jaxgibbs.networks._separate import require_separate_examples
+from jaxgibbs.networks._lookups import require_inside_tables
+from jaxgibbs.networks._network import checked_network, require_params
+from jaxgibbs.networks._trial import passes_trial
 from jaxgibbs.posterior import _layout, _likelihood, _program
 from jaxgibbs.posterior._layout import Layout
-from jaxgibbs.posterior._likelihood import Likelihood
+from jaxgibbs.posterior._likelihood import Categorical, Likelihood
 
 
 @jax.tree_util.register_dataclass
@@ -35,6 +36,9 @@ class Model:
         """One example at a time, as in the Jacobian, so that none can affect another."""
         of_example = functools.partial(_program.outputs, self.layout.net, self.variables)
         return _sums.map_over_chunks(jax.vmap(of_example), x).astype(float)
+
+    def require_known_tokens(self, require: Require, x: jax.Array) -> None:
+        require_inside_tables(require, self.layout.net, self.variables, x, "The inputs")
 
     def checked_inputs(self, x: Any, name: str) -> jax.Array:
         return self._as_in_training(_examples.checked_rows(x, name), name)
@@ -60,18 +64,19 @@ class Model:
 def make_model(
     net: Any, variables: Any, train: Any, *, likelihood: Any, noise_variance: Any, groups: Any
 ) -> tuple[Model, Examples]:
-    net = for_logits(checked_network(net))
+    net = checked_network(net)
     require_params(variables)
     chosen = _likelihood.make_likelihood(likelihood, noise_variance)
     variables, x = _layout.widened((variables, _examples.checked_inputs(train, "train")))
     model = Model(_layout.make_layout(net, variables, x, groups), variables, chosen)
-    examples = Examples(x, model.checked_targets(x, train[1], "train"))
-    _require_separate_examples(model, x)
-    return model, examples
-
-
-@guarded
-def _require_separate_examples(require: Require, model: Model, x: jax.Array) -> None:
-    require_separate_examples(
-        require, model.layout.net, model.variables, x, ["logits"], batch_size=1
+    passed = passes_trial(
+        variables,
+        {"train": x},
+        net=net,
+        classifies=isinstance(chosen, Categorical),
+        separate_layers=("logits",),
+        smallest_batch=1,
     )
+    if _checks.is_traced(passed):
+        model = model.at(model.weights * spoiler(~passed, float))
+    return model, Examples(x, model.checked_targets(x, train[1], "train"))

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxgibbs import _reals, gaussian, multiscale
 from jaxgibbs._guard import Require, guarded
+from jaxgibbs.gaussian._family import as_tilts
 from jaxgibbs.posterior import _layout
 from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._model import Model
@@ -35,7 +36,7 @@ class Objective:
     @property
     def shares(self) -> jax.Array:
         """The finest temperature over each scale's total: 1 for the last, and less before it."""
-        return jnp.hstack([1.0, self.schedule.tilts]).cumprod()[::-1]
+        return jnp.hstack([1.0, as_tilts(self.schedule.tilts)]).cumprod()[::-1]
 
     @property
     def betas(self) -> jax.Array:

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jaxgibbs import _checks, _memory, multiscale
 from jaxgibbs._guard import Require, guarded, spoiler
 from jaxgibbs.networks import Variables
-from jaxgibbs.posterior import _curvature, _refusal
+from jaxgibbs.posterior import _curvature, _overshoot, _refusal
 from jaxgibbs.posterior._curvature import Curvature
+from jaxgibbs.posterior._likelihood import Categorical
 from jaxgibbs.posterior._model import Model
 from jaxgibbs.posterior._objective import Objective, make_objective
 from jaxgibbs.posterior._spread import Point, Solved, Spread
@@ -83,6 +84,11 @@ def gibbs(
         alpha: 0 is the ordinary Gibbs posterior. Towards 1, the earlier scales stay nearer to the
             prior. A scalar, or one value for each scale but the last, output side first.
 
+    Raises:
+        IllConditionedError: if rounding could put the result off by 1%.
+        ValueError: if a classifier's mean overshoots, so that the linearised network's loss
+            there is well above both what the expansion expects and that at the given weights.
+
     Examples:
         >>> from jaxgibbs import networks, posterior
         >>> net, x = networks.mlp((1,)), jnp.array([[-1.0], [1.0]])
@@ -140,10 +146,11 @@ def kl_by_scale(post: Posterior) -> jax.Array:
 
 
 def log_evidence(post: Posterior) -> jax.Array:
-    """`-(E loss + sum s_i KL_i) / temperature` for the expanded loss, in nats.
+    """`-(E loss + sum s_i KL_i) / temperature`, in nats.
 
-    At temperature 1 and alpha 0, this is the log marginal likelihood of the linearised network for
-    `gibbs`, and the Laplace estimate for `laplace`. It never grows with alpha.
+    `E loss` is the linearised network's loss at the mean, plus the spread's second-order term. So
+    for a classifier the evidence is never positive. At temperature 1 and alpha 0 it is the Laplace
+    estimate of the log marginal likelihood, which is exact for `gibbs` on a linearised regression.
     """
     evidence = checked(post).evidence
     if evidence is None:
@@ -181,6 +188,10 @@ def _solve(
         model, prior_mean=mean, prior_variance=variance, temperature=temperature, alpha=alpha
     )
     solved: Solved = curvature.structure.solve(expansion, objective, with_mean=with_mean)
+    if with_mean and isinstance(model.likelihood, Categorical):
+        solved = solved._replace(
+            free_energy=_overshoot.true_free_energy(expansion, objective, solved)
+        )
     (offset, error), loss = solved.mean or (None, None), curvature.structure.loss
     weights, evidence = _finish(model, objective, offset, solved.free_energy, loss)
     return Posterior(model, objective, weights, error, solved.spread, evidence)

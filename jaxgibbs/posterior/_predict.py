@@ -1,22 +1,28 @@
 """What a posterior says of new inputs: through the linearised network, or through draws."""
 
+import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _sums
+from jaxgibbs import _checks, _memory, _sums
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.gaussian import _accuracy
-from jaxgibbs.posterior import _batches, _jacobian, _posterior, _refusal
+from jaxgibbs.posterior import _batches, _jacobian, _posterior, _refusal, _softmax_integral
 from jaxgibbs.posterior._likelihood import Likelihood, Normal
 from jaxgibbs.posterior._posterior import Posterior
+from jaxgibbs.posterior._spread import Point
 
 # Drawing several at once shares the reading of a large covariance between them.
 _MOST_DRAWS_AT_ONCE = 64
 # A long step in the weights can cancel in an output. Each term is off by about this many roundings.
 _STEP_ROUNDINGS = 4
+# A variance that is off by 1% moves a probability by about 0.001, so it may be this much rougher.
+_GAPS_LEEWAY = 10
+
+Link = Literal["integral", "probit"]
 
 
 class ClassPrediction(NamedTuple):
@@ -45,14 +51,56 @@ class RegressionPrediction(NamedTuple):
 Prediction = ClassPrediction | RegressionPrediction
 
 
-def predict(post: Posterior, x: Any) -> Prediction:
+class Moments(NamedTuple):
+    """The outputs' means and variances and, for the integral, the roots of `_softmax_integral`."""
+
+    mean: jax.Array
+    variance: jax.Array
+    roots: jax.Array | None
+
+    def scaled(self, factor: jax.Array) -> "Moments":
+        """With every covariance multiplied by the factor."""
+        roots = None if self.roots is None else jnp.sqrt(factor) * self.roots
+        return Moments(self.mean, factor * self.variance, roots)
+
+
+def predict(post: Posterior, x: Any, *, link: Link = "integral") -> Prediction:
     """The exact mean and variance of each output of the linearised network.
 
     It is linearised at the weights given to `gauss_newton`, or at a variational posterior's mean.
-    Class probabilities are the probit approximation, `softmax(mean / sqrt(1 + variance pi / 8))`.
+
+    Args:
+        post: the posterior.
+        x: a batch of inputs.
+        link: how a classifier's logits give its probabilities. `"integral"` is `E softmax(logits)`
+            over the posterior, to within 0.02, by a fixed quasi-Monte Carlo rule. `"probit"` is
+            the formula `softmax(mean / sqrt(1 + variance pi / 8))`, which other libraries use. It
+            ignores how the logits vary together, and so can be far too unsure.
+
+    Returns:
+        A `ClassPrediction` or a `RegressionPrediction`.
+
+    Examples:
+        >>> from jaxgibbs import networks, posterior
+        >>> net, x = networks.mlp((2,)), jnp.array([[-1.0], [1.0]])
+        >>> curvature = posterior.gauss_newton(net, net.init(jax.random.key(0), x), (x, [0, 1]))
+        >>> predict(posterior.laplace(curvature), x).probabilities.shape
+        (2, 2)
     """
     post = _posterior.checked(post)
-    return _predict(post, post.model.checked_inputs(x, "The inputs"))
+    require_link(link)
+    return _predict(post, post.model.checked_inputs(x, "The inputs"), joint=is_joint(post, link))
+
+
+def require_link(link: Any) -> None:
+    if link not in ("integral", "probit"):
+        raise ValueError(f'link must be "integral" or "probit", but is {link!r}.')
+
+
+def is_joint(post: Posterior, link: Link) -> bool:
+    """Whether the prediction needs the outputs' covariances. Without a spread, probit is exact."""
+    has_spread = not isinstance(post.spread, Point)
+    return link == "integral" and has_spread and not isinstance(post.model.likelihood, Normal)
 
 
 def predict_by_sampling(key: jax.Array, post: Posterior, x: Any, *, draws: int = 100) -> Prediction:
@@ -66,11 +114,15 @@ def predict_by_sampling(key: jax.Array, post: Posterior, x: Any, *, draws: int =
     return _predict_by_sampling(_checks.single_key(key), post, x, draws=draws)
 
 
-def from_moments(likelihood: Likelihood, mean: jax.Array, variance: jax.Array) -> Prediction:
+def from_moments(likelihood: Likelihood, moments: Moments, points: int | None = None) -> Prediction:
+    mean, variance, roots = moments
     if isinstance(likelihood, Normal):
         return RegressionPrediction(mean, variance, likelihood.noise_variance)
-    logits = mean * jax.lax.rsqrt(1 + math.pi / 8 * variance)
-    return ClassPrediction(mean, variance, jax.nn.log_softmax(logits))
+    if roots is None:
+        logits = mean * jax.lax.rsqrt(1 + math.pi / 8 * variance)
+        return ClassPrediction(mean, variance, jax.nn.log_softmax(logits))
+    points = points or _softmax_integral.points_for(mean.shape[1])
+    return ClassPrediction(mean, variance, _softmax_integral.log_probabilities(mean, roots, points))
 
 
 def fold_draws(key: jax.Array, post: Posterior, draws: int, add: Any, state: Any) -> Any:
@@ -93,29 +145,69 @@ def fold_draws(key: jax.Array, post: Posterior, draws: int, add: Any, state: Any
 
 
 @guarded
-def _predict(require: Require, post: Posterior, x: jax.Array) -> Prediction:
+def moments(require: Require, post: Posterior, x: jax.Array, *, joint: bool) -> Moments:
+    classes = post.model.layout.outputs
+    _memory.require_on_device(
+        2 * joint * len(x) * classes**2 * post.weights.itemsize,
+        f"The covariances of {classes:,} logits for {len(x):,} examples",
+        'Use fewer examples, or link="probit".',
+    )
+    return _through_moments(require, post, x, joint, lambda found: found)
+
+
+@guarded
+def _predict(require: Require, post: Posterior, x: jax.Array, *, joint: bool) -> Prediction:
+    likelihood = post.model.likelihood
+    if not joint:
+        return from_moments(likelihood, _through_moments(require, post, x, False, lambda m: m))
+    return _through_moments(require, post, x, True, functools.partial(from_moments, likelihood))
+
+
+def _through_moments(
+    require: Require, post: Posterior, x: jax.Array, joint: bool, finish: Any
+) -> Any:
+    """`finish` takes each batch's moments, so that the covariances of all need never be held."""
     _posterior.require_valid(require, post)
+    post.model.require_known_tokens(require, x)
     model, outputs = post.model, post.model.layout.outputs
 
-    def of_batch(x: jax.Array) -> list[jax.Array]:
-        blocks, at_weights = _jacobian.linearize(model, lambda z: (jnp.eye(outputs), z), x)
-        change = error = jnp.zeros(at_weights.size)
+    def of_batch(x: jax.Array) -> tuple[Any, list[jax.Array]]:
+        blocks, mean = _jacobian.linearize(model, lambda z: (jnp.eye(outputs), z), x)
+        mean_error = jnp.zeros_like(mean)
         if post.weights_error is not None:
             step = post.weights - model.weights
             steps = jnp.stack([step, post.weights_error + _refusal.noise(step, _STEP_ROUNDINGS)])
-            change, error = _jacobian.times(_jacobian.summed(blocks), steps)
-        found = at_weights.ravel() + change, error, *post.spread.variances(post.objective, blocks)
-        return [each.reshape(at_weights.shape) for each in found]
+            change, mean_error = _jacobian.times(_jacobian.summed(blocks), steps).reshape(
+                2, *mean.shape
+            )
+            mean += change
+        pair = _with_gaps if joint else _jacobian.same_rows
+        found, errors = post.spread.moments(post.objective, blocks, pair)
+        variance, roots = found[:, :outputs], None
+        variance_error = _accuracy.ratio(errors[:, :outputs], jnp.maximum(variance, 0)).max(axis=1)
+        if joint:
+            of_gaps = (
+                a[:, outputs:].reshape(-1, outputs - 1, outputs - 1) for a in (found, errors)
+            )
+            roots, gaps_error = _softmax_integral.roots(*of_gaps)
+            variance_error = jnp.maximum(variance_error, gaps_error / _GAPS_LEEWAY)
+        return finish(Moments(mean, variance, roots)), [mean_error, variance_error]
 
-    numbers = _jacobian.numbers_per_example(model.layout, outputs)
+    numbers = _jacobian.numbers_per_example(model.layout, outputs) + 4 * joint * outputs**2
     rows = _batches.automatic_batch(len(x), numbers + outputs * post.spread.numbers_per_row)
-    mean, error, variance, variance_error = _sums.map_over_chunks(of_batch, x, rows=rows)
-    _require_finite(require, mean, variance)
+    found, (mean_error, variance_error) = _sums.map_over_chunks(of_batch, x, rows=rows)
+    _require_finite(require, found.mean, found.variance)
     _refusal.require_accurate(require, variance_error, "a predicted variance")
     # A mean can be zero, so it is judged beside its own spread and the other means.
-    size = abs(mean) + jnp.sqrt(variance) + abs(mean).mean()
-    _refusal.require_accurate(require, _accuracy.ratio(abs(error), size), "a predicted mean")
-    return from_moments(model.likelihood, mean, variance)
+    size = abs(found.mean) + jnp.sqrt(found.variance) + abs(found.mean).mean()
+    _refusal.require_accurate(require, _accuracy.ratio(abs(mean_error), size), "a predicted mean")
+    return found
+
+
+def _with_gaps(left: jax.Array, right: jax.Array) -> jax.Array:
+    """The variances, and then the gaps' covariances, free of all that the logits share."""
+    products = jnp.einsum("iak,ibk->iab", *map(_softmax_integral.gaps, (left, right)))
+    return jnp.hstack([_jacobian.same_rows(left, right), products.reshape(len(left), -1)])
 
 
 @guarded
@@ -123,6 +215,7 @@ def _predict_by_sampling(
     require: Require, key: jax.Array, post: Posterior, x: jax.Array, *, draws: int
 ) -> Prediction:
     _posterior.require_valid(require, post)
+    post.model.require_known_tokens(require, x)
 
     def add(state: Any, _: jax.Array, model: Any) -> Any:
         """Welford's running moments."""
@@ -136,7 +229,7 @@ def _predict_by_sampling(
     blank = jnp.zeros(()), zeros, zeros, zeros - jnp.inf
     _, mean, squares, log_total = fold_draws(key, post, draws, add, blank)
     _require_finite(require, mean, squares)
-    prediction = from_moments(post.model.likelihood, mean, squares / (draws - 1))
+    prediction = from_moments(post.model.likelihood, Moments(mean, squares / (draws - 1), None))
     if isinstance(prediction, ClassPrediction):
         return prediction._replace(log_probabilities=jax.nn.log_softmax(log_total))
     return prediction

@@ -3,7 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._guard import Require
+from jaxgibbs import _reals
+from jaxgibbs._guard import IllConditionedError, Require
 from jaxgibbs.gaussian import _accuracy
 from jaxgibbs.posterior._objective import Objective
 from jaxgibbs.posterior._spread import Mean
@@ -22,6 +23,7 @@ def require_accurate(require: Require, error: jax.Array, what: str) -> None:
         f"This posterior is too ill-conditioned for {dtype}: the estimated relative error in "
         f"{what} is {{}}. {way_out}",
         jnp.where(jnp.isnan(error), jnp.inf, error).max(),
+        error=IllConditionedError,
     )
 
 
@@ -40,5 +42,5 @@ def require_accurate_energy(
 
 def noise(magnitudes: jax.Array, roundings: int) -> jax.Array:
     """Errors of this many roundings in numbers of these magnitudes, with signs that look random."""
-    signs = _accuracy.signs(magnitudes.shape, magnitudes.dtype, stream=5)
+    signs = _reals.signs(magnitudes.shape, magnitudes.dtype, stream=5)
     return roundings * jnp.finfo(magnitudes.dtype).eps * signs * jax.lax.stop_gradient(magnitudes)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxgibbs import gaussian, multiscale
 from jaxgibbs.gaussian import _roots
 from jaxgibbs.posterior import _jacobian, _layout
-from jaxgibbs.posterior._jacobian import Applications
+from jaxgibbs.posterior._jacobian import Applications, Pair
 from jaxgibbs.posterior._objective import Objective
 
 # For each block, orthonormal columns on its input side and on its unit side.
@@ -22,7 +22,7 @@ class Spread(Protocol):
 
     @property
     def numbers_per_row(self) -> int:
-        """What `variances` holds for each output of each example."""
+        """What `moments` holds for each output of each example."""
 
     @property
     def kl_error(self) -> float:
@@ -31,10 +31,10 @@ class Spread(Protocol):
     def draw(self, key: jax.Array, objective: Objective, count: int) -> jax.Array:
         """Weights, of shape (count, weights)."""
 
-    def variances(
-        self, objective: Objective, blocks: Sequence[Applications]
+    def moments(
+        self, objective: Objective, blocks: Sequence[Applications], pair: Pair
     ) -> tuple[jax.Array, jax.Array]:
-        """The variance of each entry of `J w`, and the relative error of finding it."""
+        """The covariances of each example's `J w` that `pair` picks, and their absolute errors."""
 
     def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, Any]:
         """From the centred prior, finest first, and the error of finding them, in nats."""
@@ -53,11 +53,13 @@ class Solved(NamedTuple):
     Attributes:
         mean: None if it was not asked for.
         free_energy: the objective's least value. Without a mean, only the spread's part of it.
+        bend: the expanded loss's second-order term at the mean, if it is not the exact one.
     """
 
     mean: Mean | None
     spread: Spread
     free_energy: jax.Array
+    bend: jax.Array | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -81,8 +83,8 @@ class Explicit:
     def draw(self, key: jax.Array, objective: Objective, count: int) -> jax.Array:
         return off_axes(gaussian.sample(key, self._gaussian, count), self.axes)
 
-    def variances(
-        self, objective: Objective, blocks: Sequence[Applications]
+    def moments(
+        self, objective: Objective, blocks: Sequence[Applications], pair: Pair
     ) -> tuple[jax.Array, jax.Array]:
         if self.axes is not None:
             pairs = zip(blocks, self.axes, strict=True)
@@ -90,10 +92,11 @@ class Explicit:
         factors = _jacobian.summed(blocks)
         if self.root.ndim == 2:
             white = _roots.solve(self.root, _jacobian.explicit(factors), transpose=True)
-            variances = (white**2).sum(axis=1)
+            white = white.reshape(*factors[0].gradients.shape[:2], -1)
+            found = pair(white, white)
         else:
-            variances = _jacobian.times(jax.tree.map(jnp.square, factors), self.root**-2)
-        return variances, jnp.zeros_like(variances)  # a sum of squares cancels nothing
+            found = _jacobian.paired_rows(factors, pair, self.root**-2)
+        return found, jnp.zeros_like(found)  # a sum of squares cancels nothing
 
     def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, Any]:
         # The prior is the same along any axes within a block.
@@ -112,10 +115,11 @@ class Point:
     def draw(self, key: jax.Array, objective: Objective, count: int) -> jax.Array:
         return jnp.zeros((count, objective.layout.size))
 
-    def variances(
-        self, objective: Objective, blocks: Sequence[Applications]
+    def moments(
+        self, objective: Objective, blocks: Sequence[Applications], pair: Pair
     ) -> tuple[jax.Array, jax.Array]:
-        zeros = jnp.zeros(blocks[0].gradients.shape[:2]).ravel()
+        nothing = jnp.zeros((*blocks[0].gradients.shape[:2], 0))
+        zeros = pair(nothing, nothing)
         return zeros, zeros
 
     def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, Any]:

@@ -1,5 +1,6 @@
 """Choosing the prior variance, the temperature and alpha: on validation data, or by evidence."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -11,16 +12,27 @@ import numpy as np
 
 from jaxgibbs import _checks, _reals
 from jaxgibbs._examples import Examples
-from jaxgibbs.posterior import _curvature, _grid_search, _posterior, _predict, _scores
+from jaxgibbs._guard import IllConditionedError
+from jaxgibbs.posterior import (
+    _curvature,
+    _grid_search,
+    _posterior,
+    _predict,
+    _scores,
+    _softmax_integral,
+)
 from jaxgibbs.posterior._curvature import Curvature
 from jaxgibbs.posterior._grid_search import Trial
 from jaxgibbs.posterior._objective import make_objective
+from jaxgibbs.posterior._overshoot import OvershootError
 from jaxgibbs.posterior._posterior import Posterior
 from jaxgibbs.posterior._scores import Scores
 
 PRIOR_VARIANCES = 10 ** np.linspace(-6, 3, 19)
 TEMPERATURES = 10 ** np.linspace(-4, 2, 13)
 ALPHAS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
+# A mean over many examples needs fewer points for each, so the search shares out this many.
+_POINTS_IN_ALL, _LEAST_POINTS = 2**21, 512
 
 Solver = Callable[..., Posterior]
 
@@ -50,6 +62,7 @@ def tune(
     prior_variances: Any = None,
     temperatures: Any = None,
     alphas: Any = None,
+    link: _predict.Link = "integral",
 ) -> Tuned:
     """Searches grids of settings for the least validation NLL, or else for the most evidence.
 
@@ -66,6 +79,7 @@ def tune(
         prior_variances: by default from 1e-6 to 1e3, in half decades.
         temperatures: by default from 1e-4 to 100, in half decades; for evidence, 1.
         alphas: by default 0, 0.25, 0.5, 0.75, 0.9 and 1; for evidence, 0.
+        link: as in `predict`, for the validation NLL.
     """
     model = _curvature.checked(curvature).expansion.model
     if solver not in (_posterior.laplace, _posterior.gibbs):
@@ -81,7 +95,8 @@ def tune(
             "Evidence cannot choose among temperatures, since it tends to 0 as they grow. "
             "Give one temperature, or give validation data."
         )
-    # Both ends of each grid are checked now, so that any later refusal is one of accuracy.
+    _predict.require_link(link)
+    # A wrong grid is refused before any work.
     for end in (0, -1):
         ends = {"prior_variance": variances[end], "temperature": temperatures[end]}
         make_objective(model, prior_mean=prior_mean, alpha=alphas[end], **ends)
@@ -89,23 +104,41 @@ def tune(
     solve = functools.partial(_solve, solver, curvature, prior_mean)
     examples = None if validation is None else model.checked_examples(validation, "validation")
     trials = _grid_search.search(
-        functools.partial(_try, solve, examples), variances, temperatures, alphas
+        functools.partial(_try, solve, examples, link), variances, temperatures, alphas
     )
     if by_evidence and trials[0].loss == math.inf:
         raise ValueError(
             "At alpha 1, laplace has no evidence to compare: it is -inf for any prior."
         )
-    # If even the best was refused, solving it again raises the error, with its way out.
-    post = solve(trials[0])
     if examples is None:
-        return Tuned(post, trials, None, None)
+        _require_peak(solve, trials, variances)
+        return Tuned(solve(trials[0]), trials, None, None)
+
+    def scored(post: Posterior) -> Scores:
+        return _scores.scores(_predict.predict(post, examples.x, link=link), examples.y)
+
     plain = _posterior.plain(curvature)
-    found, baseline = (
-        _scores.scores(_predict.predict(each, examples.x), examples.y) for each in (post, plain)
-    )
-    if found.nll < baseline.nll:
-        return Tuned(post, trials, found, baseline)
+    baseline = scored(plain)
+    # If even the best was refused for its rounding, solving it again raises that error.
+    with contextlib.suppress(OvershootError):
+        found = scored(post := solve(trials[0]))
+        if found.nll < baseline.nll:
+            return Tuned(post, trials, found, baseline)
     return Tuned(plain, trials, baseline, baseline)
+
+
+def _require_peak(
+    solve: Callable[[Trial], Posterior], trials: list[Trial], variances: list[float]
+) -> None:
+    """If the next narrower prior was refused, the evidence may peak there: raises its error."""
+    narrower = [each for each in variances if each < trials[0].prior_variance][-1:]
+    for trial in trials:
+        if (
+            [trial.prior_variance] == narrower
+            and trial.alpha == trials[0].alpha
+            and math.isnan(trial.loss)
+        ):
+            solve(trial)
 
 
 def _grid(given: Any, default: Any, name: str) -> list[float]:
@@ -129,7 +162,7 @@ def _solve(solver: Solver, curvature: Curvature, prior_mean: Any, trial: Trial) 
 
 
 def _try(
-    solve: Callable[[Trial], Posterior], examples: Examples | None, trials: list[Trial]
+    solve: Callable[[Trial], Posterior], examples: Examples | None, link: Any, trials: list[Trial]
 ) -> Trial:
     """The best of settings that share alpha and the ratio of prior variance to temperature.
 
@@ -139,20 +172,24 @@ def _try(
         post = solve(trials[0])
         if examples is None:
             return trials[0]._replace(loss=-float(_posterior.log_evidence(post)))
-        prediction = _predict.predict(post, examples.x)
-    except (ValueError, MemoryError):  # too ill-conditioned, or so nearly that QR would not fit
+        moments = _predict.moments(post, examples.x, joint=_predict.is_joint(post, link))
+    # QR is needed only where Cholesky is too ill-conditioned, and may not fit in memory.
+    except (IllConditionedError, OvershootError, MemoryError):
         return trials[0]
 
-    def scored(trial: Trial) -> Trial:
-        factor = trial.temperature / trials[0].temperature
-        return trial._replace(
-            loss=float(_nll(post.model.likelihood, prediction, factor, examples.y))
-        )
+    @functools.cache
+    def scored(place: int) -> Trial:
+        factor = trials[place].temperature / trials[0].temperature
+        loss = _nll(post.model.likelihood, moments, factor, examples.y)
+        return trials[place]._replace(loss=float(loss))
 
-    return min(map(scored, trials), key=_grid_search.rank)
+    return scored(_grid_search.least(lambda place: _grid_search.rank(scored(place)), len(trials)))
 
 
 @jax.jit
-def _nll(likelihood: Any, prediction: Any, factor: float, y: jax.Array) -> jax.Array:
-    variance = jnp.asarray(factor, prediction.variance.dtype) * prediction.variance
-    return _scores.mean_nll(_predict.from_moments(likelihood, prediction.mean, variance), y)
+def _nll(likelihood: Any, moments: _predict.Moments, factor: float, y: jax.Array) -> jax.Array:
+    points = _softmax_integral.points_for(moments.mean.shape[1])
+    while points > _LEAST_POINTS and points * len(y) > _POINTS_IN_ALL:
+        points //= 2
+    moments = moments.scaled(jnp.asarray(factor, moments.variance.dtype))
+    return _scores.mean_nll(_predict.from_moments(likelihood, moments, points), y)

@@ -1,4 +1,4 @@
-"""The real download path of tensorflow-datasets, with its addresses moved to loopback."""
+"""Downloads, with the addresses that tensorflow-datasets gives moved to loopback."""
 
 import dataclasses
 import functools
@@ -51,7 +51,7 @@ def server(served):
         server.shutdown()
 
 
-@pytest.mark.parametrize("name", ["mnist", "fashion_mnist"])
+@pytest.mark.parametrize("name", ["mnist", "fashion_mnist", "kmnist"])
 def test_downloads_once_without_tensorflow(name, server, move_to, raw, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     move_to(name, server.server_port)
@@ -88,6 +88,20 @@ def test_no_network_says_how_to_use_a_folder(listens, message, move_to, monkeypa
         move_to("mnist", mute.getsockname()[1])
         with pytest.raises(ConnectionError, match=f"{message}.*--data FOLDER"):
             datasets.load("mnist")
+
+
+def test_a_download_that_stalls_midway_times_out(server, move_to, monkeypatch):
+    def stall(handler, source, destination):
+        destination.write(source.read(10))
+        given_up.wait(30)
+
+    given_up = threading.Event()
+    monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "copyfile", stall)
+    monkeypatch.setattr(_download, "_PATIENCE_SECONDS", 0.5)
+    move_to("mnist", server.server_port)
+    with pytest.raises(ConnectionError, match=r"timed out.*directory=FOLDER"):
+        datasets.load("mnist")
+    given_up.set()
 
 
 def test_no_tfds_says_how_to_use_a_folder(monkeypatch):

@@ -33,6 +33,8 @@ def test_wider_types_are_big_endian_and_unscaled(tmp_path):
     write_idx_folder(tmp_path, suffix="")
     images = np.linspace(-5, 300, 400, dtype=np.float32).reshape(20, 4, 5)
     (tmp_path / IMAGES).write_bytes(idx_bytes(images, code=0x0D))
+    for path in tmp_path.glob("t10k-*"):
+        path.unlink()
     np.testing.assert_array_equal(datasets.from_idx(tmp_path)[0][0], images[..., None], strict=True)
 
 
@@ -85,3 +87,27 @@ def test_other_faults_are_named(tmp_path, content, message):
     (tmp_path / IMAGES).write_bytes(content)
     with pytest.raises(ValueError, match=message):
         datasets.from_idx(tmp_path)
+
+
+def test_emnists_names_are_read_and_one_of_several_sets_is_chosen(tmp_path):
+    def write_set(name):
+        raw = write_idx_folder(tmp_path / "made")
+        for path in (tmp_path / "made").iterdir():
+            path.rename(tmp_path / f"{name}-{path.name.replace('t10k', 'test')}")
+        return raw
+
+    raw = write_set("emnist-digits")
+    assert_loaded(datasets.from_idx(tmp_path), raw)
+    write_set("emnist-letters")
+    with pytest.raises(ValueError, match=r"emnist-letters.*Name one"):
+        datasets.from_idx(tmp_path)
+    assert_loaded(datasets.from_idx(tmp_path / "emnist-digits"), raw)
+
+
+def test_no_split_is_dropped_or_left_on_another_scale(tmp_path):
+    (images, labels), _ = write_idx_folder(tmp_path)
+    (tmp_path / "val-images-idx3-ubyte").write_bytes(idx_bytes(images.astype("f4"), 0x0D))
+    (tmp_path / "val-labels-idx1-ubyte").write_bytes(idx_bytes(labels))
+    with pytest.raises(ValueError, match="read_splits"):
+        datasets.from_idx(tmp_path)
+    assert_loaded([datasets.read_splits(tmp_path)["val"]], [(images, labels)])

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from jaxgibbs import datasets
 
 X, Y = np.arange(12.0).reshape(6, 2), np.array([2, 0, 1, 1, 0, 2])
+IMAGES = (20 * X[:, None]).astype(np.uint8)
 
 
 @pytest.fixture
@@ -52,7 +53,13 @@ def test_both_splits_share_one_numbering(read):
         ({"x": X, "outcome": Y}, r"no array y; it holds \['x', 'outcome'\]"),
         ({"x": X, "images": X, "y": Y}, "several arrays that could be x"),
         ({"x": X, "y": Y, "x_test": X}, "no array y_test"),
-        ({"x": X, "y": Y, "x_test": X, "y_test": Y.astype(str)}, "different forms"),
+        ({"x": X, "y": Y, "x_test": X, "y_test": np.full(6, "one")}, "different forms"),
+        ({"x": X, "y": Y, "x_test": X[:, :1], "y_test": Y}, "must agree in shape"),
+        ({"x": IMAGES, "y": Y, "x_test": IMAGES / 9 - 1, "y_test": Y}, "uint8.* scales may differ"),
+        ({"x": X, "y": Y, "x_val": X, "y_val": Y}, r"splits \['val'\].*read_splits"),
+        ({"x": X, "y": Y, "test_data": X, "test_targets": Y}, "test_data.* would not be read"),
+        ({"x": X, "y": Y, "a": X[:3], "b": Y[:3]}, r"\['a'\], which may belong to a split"),
+        ({"x": X, "y": Y, "test_mask": Y > 1}, r"ignore=\['test_mask'\]"),
         ({"x": X, "y": np.eye(3)[Y], "x_test": X, "y_test": Y + 1}, "different forms"),
         ({"arr_0": X, "arr_1": X, "arr_2": Y}, "unnamed arrays"),
     ],
@@ -85,3 +92,39 @@ def test_byte_images_are_scaled_and_byte_tables_are_not(read):
     table = X.astype(np.uint8)
     assert_array_equal(read(x=table, y=Y)[0][0], X)
     np.testing.assert_allclose(read(x=table[:, None], y=Y)[0][0][:, 0], X / 255, rtol=1e-7)
+
+
+@pytest.mark.parametrize("other", [IMAGES.astype(np.float32), IMAGES.astype(int), IMAGES / 255])
+def test_splits_get_one_scale_whichever_holds_the_bytes(read, other):
+    for x, x_test in [(IMAGES, other), (other, IMAGES)]:
+        for split in read(x=x, y=Y, x_test=x_test, y_test=Y):
+            np.testing.assert_allclose(split[0], IMAGES / 255, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("y", "y_test"),
+    [
+        ((Y / 10).astype(np.float32), Y / 10),
+        (5 * Y, (5 * Y).astype(str)),
+        (np.array(["a", "b", "ñ"])[Y], np.array([b"a", b"b", "ñ".encode()])[Y]),
+    ],
+)
+def test_splits_get_one_numbering_whatever_their_dtypes(read, y, y_test):
+    for split in read(x=X, y=y, x_test=X, y_test=y_test):
+        assert_array_equal(split[1], Y)
+        assert_array_equal(split.classes[Y], y)
+
+
+@pytest.mark.parametrize("names", [("Xtest", "Ytest"), ("X-te", "Y-te"), ("testX", "test.labels")])
+def test_a_test_split_is_found_however_it_is_spelled(read, names):
+    beside = {"x_mean": X.mean(0), "y_mean": Y.mean(), "train_std": X.std(0), "index": np.arange(6)}
+    _, test = read(x=X, y=Y, **dict(zip(names, (X[:2], Y[:2]), strict=True)), **beside)
+    assert_array_equal(test[0], X[:2])
+
+
+def test_every_split_can_be_read_and_other_arrays_left_out(tmp_path):
+    arrays = {"val_images": X[:2], "val_labels": [7, 0], "x": X, "y": Y, "test_mask": Y > 0}
+    np.savez(tmp_path / "data.npz", **arrays)
+    splits = datasets.read_splits(tmp_path / "data.npz", ignore=["test_mask"])
+    assert list(splits) == ["train", "val"]
+    assert_array_equal(splits["val"][1], [3, 0])

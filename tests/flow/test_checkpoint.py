@@ -1,12 +1,13 @@
 """Stopping, going on and extending, and what can go wrong with the folder."""
 
+import errno
 import json
 import shutil
 import signal
 import threading
-from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -16,8 +17,6 @@ import support
 from jaxgibbs import _memory, flow, networks
 from jaxgibbs.flow import _checkpoint, _folder, _groups
 from support import EVERYTHING, KEY, SMALL, TRAIN, contents, small_sweep
-
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-1"
 
 
 @pytest.fixture
@@ -105,26 +104,32 @@ def test_a_saved_wave_that_no_longer_fits_is_refused(tmp_path, monkeypatch):
         small_sweep(seeds=400, epochs=1, checkpoint=tmp_path)
 
 
-def press_ctrl_c(monkeypatch, at_step):
+def press_ctrl_c(monkeypatch, at_step, number=signal.SIGINT):
     advance = _groups.Groups.advance
 
     def advance_and_press(self, states, first, last, **options):
         if first <= at_step < last and once.acquire(blocking=False):
-            signal.raise_signal(signal.SIGINT)
+            for _ in range(1 if number == signal.SIGINT else 2):  # launchers repeat SIGTERM
+                signal.raise_signal(number)
         return advance(self, states, first, last, **options)
 
     once = threading.Lock()
     monkeypatch.setattr(_groups.Groups, "advance", advance_and_press)
 
 
-def test_ctrl_c_keeps_what_was_measured_and_says_how_to_go_on(result, tmp_path, monkeypatch):
-    press_ctrl_c(monkeypatch, at_step=5)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_keeps_what_was_measured_and_says_how_to_go_on(
+    number, result, tmp_path, monkeypatch
+):
+    before = signal.getsignal(number)
+    press_ctrl_c(monkeypatch, 5, number)
     with pytest.raises(flow.Interrupted, match=f"saved in {tmp_path}.*same call again") as stopped:
         small_sweep(checkpoint=tmp_path)
     xr.testing.assert_equal(stopped.value.result, result.sel(step=[0, 4]))
     assert json.loads(stopped.value.result.attrs["settings"])["interrupted"]
     assert 5 < _folder.newest(tmp_path)[0].step <= 8
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert (stopped.value.signal, stopped.value.save_failed) == (number, False)
+    assert signal.getsignal(number) is before
     xr.testing.assert_identical(small_sweep(checkpoint=tmp_path), result)
 
 
@@ -149,7 +154,7 @@ def test_a_long_sweep_saves_as_it_goes_and_a_short_one_twice(tmp_path, monkeypat
     def write_then_press(folder, entry, arrays):
         write(folder, entry, arrays)
         steps.append(entry.step)
-        if len(steps) == 5:
+        if len(steps) == 6:
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(_folder, "write", write_then_press)
@@ -157,14 +162,14 @@ def test_a_long_sweep_saves_as_it_goes_and_a_short_one_twice(tmp_path, monkeypat
     monkeypatch.setattr(_checkpoint, "_WORK_PER_SAVE", 0)
     with pytest.raises(flow.Interrupted):
         small_sweep(checkpoint=tmp_path / "long", epochs=10**8, measure_at=[0, 4 * 10**8])
-    assert 0 == steps[2] < steps[3] < steps[4]
+    assert 0 == steps[2] == steps[3] < steps[4] < steps[5]
 
 
 def test_ctrl_c_during_the_last_save_loses_nothing(result, tmp_path, monkeypatch):
     finish = _checkpoint.Checkpoint.finish_writing
 
     def press_and_finish(self):
-        if any(position.step == 12 for position in self.saved.values()):
+        if self._pending and self._pending[1].step == 12:
             signal.raise_signal(signal.SIGINT)
         finish(self)
 
@@ -189,12 +194,11 @@ def flip_last_byte(path):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda entry: (entry / "_METADATA").write_text("{"),
         lambda entry: (entry / "jaxgibbs.json").write_text("[]"),
         lambda entry: (entry / "jaxgibbs.json").write_bytes(b"\xff"),
-        lambda entry: (entry / "manifest.ocdbt").unlink(),
-        lambda entry: [flip_last_byte(path) for path in entry.glob("**/d/*")],
-        lambda entry: [path.write_bytes(b"") for path in entry.glob("**/d/*")],
+        lambda entry: (entry / "arrays.npz").unlink(),
+        lambda entry: flip_last_byte(entry / "arrays.npz"),
+        lambda entry: (entry / "arrays.npz").write_bytes(b""),
         lambda entry: (shutil.rmtree(entry), entry.mkdir()),
     ],
 )
@@ -224,19 +228,66 @@ def test_a_full_disk_stops_a_sweep_at_once(tmp_path, monkeypatch):
     assert not contents(tmp_path)
 
 
-# After a failed write, orbax leaves callbacks to an event loop that it has closed.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_disk_that_takes_no_more_is_named_and_destroys_nothing(saved):
+def test_a_failed_save_is_named_and_costs_neither_the_result_nor_the_save_before(
+    saved, monkeypatch
+):
     resource = pytest.importorskip("resource")
     before, limits = contents(saved), resource.getrlimit(resource.RLIMIT_FSIZE)
+    expected = small_sweep(epochs=5)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
-        with pytest.raises(OSError, match=r"Cannot save .* MB free: File too large. What.* intact"):
+        with pytest.warns(RuntimeWarning, match=f"Cannot save .* as {saved}.*: File too large"):
+            found = small_sweep(checkpoint=saved, epochs=5)
+        press_ctrl_c(monkeypatch, at_step=12)
+        with (
+            pytest.warns(RuntimeWarning, match="too large"),
+            pytest.raises(flow.Interrupted, match="too large") as stopped,
+        ):
             small_sweep(checkpoint=saved, epochs=5)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    xr.testing.assert_identical(found, expected)
+    assert stopped.value.save_failed
     assert contents(saved) == before
-    xr.testing.assert_identical(small_sweep(checkpoint=saved, epochs=5), small_sweep(epochs=5))
+    xr.testing.assert_identical(small_sweep(checkpoint=saved, epochs=5), expected)
+
+
+def test_a_save_that_cannot_be_read_does_not_count(saved, monkeypatch):
+    before = contents(saved)
+    monkeypatch.setattr(np, "savez", lambda file, **arrays: file.write(b"garbled"))
+    with pytest.warns(RuntimeWarning, match="Cannot save"):
+        small_sweep(checkpoint=saved, epochs=5)
+    assert contents(saved) == before
+
+
+@pytest.mark.parametrize("name", ["widths=[7,5]", "back\\slash", "a b*?%20#ü"])
+def test_any_path_can_be_resumed(name, result, tmp_path):
+    small_sweep(checkpoint=tmp_path / name, epochs=1)
+    xr.testing.assert_identical(small_sweep(checkpoint=tmp_path / name), result)
+
+
+def test_any_dtype_comes_back(tmp_path):
+    dtypes = ["bfloat16", "float8_e5m2", "complex64", "bool"]
+    arrays = {dtype: np.arange(3).astype(jnp.dtype(dtype)) for dtype in dtypes}
+    arrays["empty"], entry = np.ones((2, 0)), _folder.Entry(0, 0, 0, 0)
+    _folder.write(tmp_path, entry, arrays)
+    for name, found in _folder.read(tmp_path, entry).items():
+        np.testing.assert_array_equal(found, arrays.pop(name), strict=True)
+    assert not arrays
+
+
+@pytest.mark.filterwarnings("ignore:flock")
+def test_without_flock_a_lock_that_was_left_behind_is_named(result, tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
+    lock = tmp_path / "sweep.lock"
+    lock.write_text("12345\nanother-host\n")
+    with pytest.raises(OSError, match=f"delete {lock}"):
+        small_sweep(checkpoint=tmp_path)
+    lock.unlink()
+    xr.testing.assert_identical(small_sweep(checkpoint=tmp_path), result)
 
 
 def test_a_second_sweep_on_the_folder_is_refused_and_the_first_goes_on(
@@ -256,7 +307,7 @@ def test_a_second_sweep_on_the_folder_is_refused_and_the_first_goes_on(
 
 
 def test_only_a_sweeps_own_drafts_are_cleared_away(saved):
-    draft = saved / "seeds-0-4-step-16-measured-5.jaxgibbs-draft.orbax-checkpoint-tmp"
+    draft = saved / "seeds-0-4-step-16-measured-5.jaxgibbs-draft"
     mine = [
         saved / name
         for name in ("7.orbax-checkpoint-tmp", "seeds-0-4-step-0-measured-1.old", "seeds-0-4")
@@ -287,14 +338,3 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
         small_sweep(checkpoint=tmp_path)
     with pytest.raises(ValueError, match=r"format 99, which is newer.*Upgrade"):
         small_sweep(checkpoint=tmp_path)
-
-
-def test_a_checkpoint_of_format_1_opens_whole_and_goes_on(tmp_path):
-    """It was saved by `small_sweep(**EVERYTHING, epochs=2)`, beside its result. Never remake it."""
-    folder = shutil.copytree(FIXTURE, tmp_path / "copy")
-    then = flow.load(folder / "result.nc")
-    xr.testing.assert_equal(small_sweep(**EVERYTHING, epochs=2, checkpoint=folder), then)
-    found, fresh = small_sweep(**EVERYTHING, checkpoint=folder), small_sweep(**EVERYTHING)
-    xr.testing.assert_allclose(
-        found.sel(estimator="gibbs"), fresh.sel(estimator="gibbs"), atol=1e-4
-    )

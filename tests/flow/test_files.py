@@ -6,6 +6,8 @@ import pytest
 import xarray as xr
 
 from jaxgibbs import flow, plot
+from jaxgibbs.flow import _files
+from support import small_sweep
 
 
 @pytest.fixture
@@ -85,3 +87,52 @@ def test_a_loaded_result_can_be_combined_and_saved_again(result, path):
     with pytest.raises(ValueError, match="empty along"):
         flow.save(result.isel(step=[]), path, overwrite=True)
     xr.testing.assert_identical(flow.load(path), combined)
+
+
+def test_format_3_still_opens():
+    result = flow.load(Path(__file__).parents[1] / "fixtures" / "checkpoint-2" / "result.nc")
+    assert result.attrs["format_version"] == 3
+    assert result.i_y_shuffled.shape == (5, 3, 1, 2, 2)
+    np.testing.assert_allclose(result.i_x, result.i_y + result.i_xbar, atol=1e-5)
+
+
+def test_any_flipped_bit_is_refused(result, path):
+    flow.save(result, path)
+    content, rng = path.read_bytes(), np.random.default_rng(0)
+    for place in [*range(400), *rng.integers(len(content), size=400)]:
+        flipped = bytes([content[place] ^ 1 << rng.integers(8)])
+        path.write_bytes(content[:place] + flipped + content[place + 1 :])
+        with pytest.raises(ValueError, match=r"result\.nc is.* damaged"):
+            flow.load(path)
+
+
+def test_xarray_alone_reads_a_file_and_what_it_changes_can_be_saved_again(result, path):
+    flow.save(result, path)
+    opened = xr.load_dataset(path)
+    xr.testing.assert_equal(opened, result)
+    flow.save(opened.isel(seed=[1]), path, overwrite=True)
+    xr.testing.assert_identical(flow.load(path), result.isel(seed=[1]))
+
+
+def test_a_result_beyond_netcdfs_limit_is_written_seed_by_seed(result, path, monkeypatch):
+    narrowed = result.isel(split=0)  # which makes scalars of some coordinates
+    monkeypatch.setattr(_files, "MOST_BYTES_IN_A_PIECE", narrowed.i_x.nbytes - 1)
+    flow.save(narrowed, path)
+    assert xr.load_dataset(path).encoding["unlimited_dims"] == {"seed"}
+    xr.testing.assert_identical(flow.load(path), narrowed)
+    with pytest.raises(ValueError, match="could not be saved"):
+        small_sweep()
+
+
+def test_a_failed_write_names_the_file_and_the_cause(result, path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=f"Cannot write {path}: File too large"):
+            flow.save(result, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    path.touch()
+    with pytest.raises(OSError, match="a file stands where its folder should"):
+        flow.save(result, path / "inside.nc")

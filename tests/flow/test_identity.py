@@ -2,6 +2,8 @@
 
 import functools
 import re
+import shutil
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +13,12 @@ import pytest
 import xarray as xr
 
 from jaxgibbs import flow, information, networks
-from jaxgibbs.flow import _traces
-from jaxgibbs.flow._optimizer_probe import OptimizerProbe
-from support import KEY, NET, SMALL, TEST, TRAIN, Noisy, contents, small_sweep
+from jaxgibbs.flow import _identity, _job
+from support import EVERYTHING, KEY, NET, SMALL, TEST, TRAIN, Noisy, contents, small_sweep
 
 X, Y = TRAIN
-WEIGHTS = {"kernel": jax.ShapeDtypeStruct((5, 3), "float32"), "bias": jnp.zeros(3)}
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+SOFT_SIGN = networks.mlp((7, 5, 3), activation=jax.nn.soft_sign)
 
 
 def sweep(checkpoint, key=KEY, net=NET, train=TRAIN, **changes):
@@ -27,21 +29,16 @@ def sweep(checkpoint, key=KEY, net=NET, train=TRAIN, **changes):
 def assert_refused(folder, cause, **changes):
     before = contents(folder)
     with pytest.raises(ValueError, match="belongs to another sweep") as refusal:
-        sweep(folder, **changes)
+        sweep(folder, **changes, trust_checkpoint=True)
     [difference] = re.findall("^- (.*)", str(refusal.value), re.MULTILINE)
     assert difference.startswith(cause)
     assert contents(folder) == before
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("saved")
-    small_sweep(checkpoint=folder)
-    return folder
+@pytest.fixture
+def saved(tmp_path):
+    small_sweep(checkpoint=tmp_path)
+    return tmp_path
 
 
 def one_pixel_changed(x):
@@ -59,39 +56,12 @@ def one_pixel_changed(x):
         ("the training labels", {"train": (X, Y[::-1])}),
         ("the 'test' split's labels", {"splits": {"train": TRAIN, "test": (TEST[0], 0 * TEST[1])}}),
         ("the optimizer or its learning rate", {"optimizer": optax.adam(0.0201)}),
-        slow("batch_size: 16 then, 25 now", {"batch_size": 25}),
-        slow("the optimizer's state", {"optimizer": optax.sgd(0.02)}),
-        slow(
-            "the network's outputs", {"net": networks.mlp((7, 5, 3), activation=jax.nn.soft_sign)}
-        ),
-        slow(
-            "the network's initial weights",
-            {
-                "net": networks.mlp(
-                    (7, 5, 3), activation=jnp.tanh, initializer=jax.nn.initializers.he_normal()
-                )
-            },
-        ),
-        slow(
-            "loss: the cross-entropy then, given now",
-            {"loss": lambda logits, y: optax.losses.multiclass_hinge_loss(logits, y)},
-        ),
-        slow("layers", {"layers": ["logits"]}),
-        slow("splits", {"splits": {"train": TRAIN}}),
-        slow("baseline", {"baseline": True}),
     ],
 )
-def test_another_sweep_is_refused_with_what_differs(saved, cause, changes):
+def test_another_sweep_is_refused_with_what_differs_even_on_trust(saved, cause, changes):
     assert_refused(saved, cause, **changes)
 
 
-@pytest.mark.slow
-def test_lower_precision_is_another_sweep(saved):
-    with jax.default_matmul_precision("bfloat16"):
-        assert_refused(saved, "the matmul precision: highest then, bfloat16 now")
-
-
-@pytest.mark.slow
 def test_equal_settings_in_new_objects_are_the_same_sweep(saved, result):
     found = sweep(
         saved,
@@ -104,148 +74,182 @@ def test_equal_settings_in_new_objects_are_the_same_sweep(saved, result):
     xr.testing.assert_equal(found, result)
 
 
-@pytest.mark.slow
-def test_with_other_libraries_only_behaviour_counts(saved, result, monkeypatch):
-    rewritten = {"net": networks.mlp((7, 5, 3), activation=lambda x: 2 * jax.nn.sigmoid(2 * x) - 1)}
-    assert_refused(saved, "the network, the loss or the penalty: a constant or an", **rewritten)
-    monkeypatch.setattr(_traces, "environment", lambda: "a later JAX")
-    xr.testing.assert_equal(sweep(saved, **rewritten), result)
+def identity(net=NET, **changes):
+    """Without compiling a sweep."""
+    unset = dict.fromkeys(["loss", "penalty", "splits", "layers", "baseline", "estimators"])
+    options = {"optimizer": SMALL["optimizer"], "batch_size": 16, "diagnostics": None}
+    job = _job.make_job(KEY, net, TRAIN, **unset | options | {"probes": None} | changes)
+    return _identity.of(job, KEY, _identity.facts(job, KEY, 5))
 
 
-def plateau(rtol):
-    return optax.chain(optax.adam(0.02), optax.contrib.reduce_on_plateau(patience=20, rtol=rtol))
-
-
-def clipped_layer(limit):
-    return {"mine": lambda variables, layers, labels: layers["logits"].clip(max=limit).mean()}
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("cause", "option", "one", "other"),
+    ("cause", "changes"),
     [
-        ("the optimizer or its learning rate", "optimizer", plateau(1e-4), plateau(0.1)),
-        ("the optimizer or its learning rate", "optimizer", optax.sgd(0.1), optax.sgd(0.1000001)),
-        ("an estimator, a diagnostic or a probe", "probes", clipped_layer(1e3), clipped_layer(2e3)),
+        ("batch_size: 16 then, 25 now", {"batch_size": 25}),
+        ("the optimizer's state", {"optimizer": optax.sgd(0.02)}),
+        ("the network:", {"net": SOFT_SIGN}),
+        ("loss: the cross-entropy then, given now", {"loss": optax.losses.multiclass_hinge_loss}),
+        ("layers", {"layers": ["logits"]}),
+        ("splits", {"splits": {"only": TRAIN}}),
+        ("baseline", {"baseline": True}),
     ],
 )
-def test_a_change_that_no_probe_reaches_shows_in_the_trace(cause, option, one, other, tmp_path):
-    sweep(tmp_path, splits=None, **{option: one})
-    assert_refused(tmp_path, f"{cause}: a constant or an operation", splits=None, **{option: other})
+def test_other_settings_are_named(cause, changes):
+    [difference], _ = _identity.compare(identity(), identity(**changes))
+    assert difference.startswith(cause)
 
 
-@pytest.mark.slow
-def test_a_probe_that_is_all_rounding_does_not_forbid_other_groups(tmp_path):
-    def nothing(variables, layers, labels):
-        return (layers["hidden_1"] - layers["hidden_1"].mean(axis=0, keepdims=True)).mean()
-
-    same = {"probes": {"nothing": nothing}, "splits": None}
-    xr.testing.assert_equal(sweep(tmp_path, **same), sweep(tmp_path, **same, group_size=1))
-
-
-def smoothed(share):
-    return lambda logits, y: optax.softmax_cross_entropy(
-        logits, optax.smooth_labels(jax.nn.one_hot(y, 3), share)
-    )
+def test_lower_precision_is_another_sweep_and_another_device_is_not(as_if_on):
+    before = identity()
+    with jax.default_matmul_precision("bfloat16"):
+        differences, _ = _identity.compare(before, identity())
+    assert differences == ["the matmul precision: highest then, bfloat16 now"]
+    as_if_on("gpu")
+    assert _identity.compare(before, identity()) == ([], [])
 
 
-def last_class_weighted(weight):
-    return lambda logits, y: jnp.where(y == 2, weight, 1) * smoothed(0)(logits, y)
+def unreached(power):
+    """Zero for any weights that a short sweep meets."""
+    return lambda v, layers, y: jax.nn.relu(optax.tree.norm(v["params"]) - 1e3) ** power
 
 
-def weight_penalty(weight):
-    return lambda variables, layers, labels: weight * optax.tree.norm(variables["params"])
+def with_slope(slope):
+    @jax.custom_vjp
+    def activation(x):
+        return x
+
+    activation.defvjp(lambda x: (x, None), lambda _, gradient: (slope * gradient,))
+    return networks.mlp((7, 3), activation=activation)
 
 
-def bins(width):
-    return {"mine": lambda a, y, num_classes: information.binned(a, y, num_classes=3, width=width)}
+def one_weight_in_a_table(value):
+    table = np.append(np.ones(5000, np.float32), value)
+    weigh = jax.jit(lambda losses, y: losses * jnp.asarray(table)[y])
+    return lambda z, y: weigh(optax.softmax_cross_entropy_with_integer_labels(z, y), y)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("cause", "option", "make"),
-    [
-        ("the network's outputs in training", "net", lambda v: networks.from_linen(Noisy(rate=v))),
-        ("the network's running", "net", lambda v: networks.from_linen(Noisy(momentum=1 - v))),
-        ("the loss", "loss", smoothed),
-        ("the loss", "loss", last_class_weighted),
-        ("the penalty", "penalty", lambda v: weight_penalty(1e-7 * v)),
-        ("the estimators' values", "estimators", bins),
-        (
-            "estimators",
-            "estimators",
-            lambda v: {"kde": functools.partial(information.kde, variance=v)},
-        ),
-        ("the values of 'mine'", "probes", lambda v: {"mine": weight_penalty(v)}),
-    ],
-)
-def test_a_number_hidden_in_a_function_is_noticed(cause, option, make, tmp_path):
-    same = {option: make(0.1), "splits": None, "epochs": 1, "batch_size": 2}
-    xr.testing.assert_identical(sweep(tmp_path, **same), sweep(tmp_path, **same))
-    assert_refused(tmp_path, cause, **same | {option: make(0.12)})
+def drawn_with(scale):
+    return networks.mlp((3,), initializer=jax.nn.initializers.normal(scale))
 
 
 def drop_at(step):
-    return optax.adam(optax.piecewise_constant_schedule(1e-3, {step: 0.5}))
+    return optax.adam(optax.piecewise_constant_schedule(1e-3, {10**8 + step: 0.5}))
 
 
-def masked(mask):
-    return optax.chain(
-        optax.sgd(0.1), optax.stateless(lambda u, _: u | {"kernel": u["kernel"] * mask})
-    )
+def plateau(patience):
+    return optax.chain(optax.adam(0.02), optax.contrib.reduce_on_plateau(patience=patience))
 
 
-def by_size(step):
-    return optax.partition(
-        {True: drop_at(step), False: optax.adam(1e-3)},
-        lambda params: jax.tree.map(lambda leaf: leaf.size > 9, params),
-    )
+def along(axis):
+    return {"mine": lambda a, y, num_classes: a[:3, :3].max(axis - 2).mean()}
 
 
-def clipped(norm):
-    return optax.chain(optax.clip_by_global_norm(norm), optax.adam(1e-3))
+def in_bins(width):
+    return {"mine": lambda a, y, num_classes: information.binned(a, y, num_classes=3, width=width)}
 
 
-def first_difference(one, other, horizon=30_000):
-    saved = OptimizerProbe(one, WEIGHTS)
-    return OptimizerProbe(other, WEIGHTS).first_difference(saved.early, saved.late(horizon))
+def with_key(seed):
+    return {"noisy": functools.partial(information.noisy_channel, key=jax.random.key(seed))}
 
 
-def test_a_schedule_that_differs_in_one_late_step_is_noticed_there():
-    assert first_difference(drop_at(25_000), drop_at(25_001)) == 25_000 // 256 * 256
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("make", "one", "other"),
+    ("cause", "option", "make"),
     [
-        (lambda b2: optax.adam(1e-3, b2=b2), 0.999, 0.9999),
-        (lambda eps: optax.adam(1e-3, eps=eps), 1e-8, 1e-10),
-        (lambda flag: optax.sgd(0.1, 0.9, nesterov=flag), False, True),
-        (lambda decay: optax.adamw(1e-3, weight_decay=decay), 1e-6, 2e-6),
-        (
-            lambda size: optax.adamw(1e-3, mask=lambda p: jax.tree.map(lambda w: w.size > size, p)),
-            9,
-            99,
-        ),
-        (clipped, 1.0, 5.0),
-        (by_size, 300, 301),
-        (lambda steps: optax.sgd(optax.cosine_decay_schedule(0.1, steps)), 20_000, 20_100),
-        (lambda step: optax.MultiSteps(drop_at(step), 50).gradient_transformation(), 400, 401),
-        (lambda rate: optax.inject_hyperparams(optax.adam)(rate), 1e-3, 1.001e-3),
-        (lambda eta: optax.noisy_sgd(0.1, eta, key=KEY), 0.01, 0.02),
-        (lambda size: optax.lbfgs(size, linesearch=None), 0.1, 0.2),
-        (lambda rate: optax.polyak_sgd(scaling=rate), 1.0, 0.9),
-        (masked, np.eye(5, 3), np.eye(5, 3)[::-1]),
+        ("the penalty", "penalty", unreached),
+        ("the probe 'mine'", "probes", lambda v: {"mine": unreached(v)}),
+        ("the loss", "loss", one_weight_in_a_table),
+        ("the network's initialiser", "net", drawn_with),
+        ("the network in training", "net", with_slope),
+        ("the network in training", "net", lambda v: networks.from_linen(Noisy(rate=1 / v))),
+        ("the network in training", "net", lambda v: networks.from_linen(Noisy(momentum=1 / v))),
+        ("the optimizer", "optimizer", drop_at),
+        ("the optimizer", "optimizer", plateau),
+        ("the optimizer", "optimizer", lambda v: optax.sgd(0.1 + 1e-8 * v)),
+        ("the optimizer", "optimizer", optax.inject_hyperparams(optax.sgd)),
+        ("the optimizer", "optimizer", lambda v: optax.noisy_sgd(0.1, key=jax.random.key(v))),
+        ("the optimizer", "optimizer", lambda v: optax.polyak_sgd(scaling=v)),
+        ("the diagnostic 'mine'", "diagnostics", along),
+        ("the estimator 'mine'", "estimators", in_bins),
+        ("estimators", "estimators", with_key),
     ],
 )
-def test_optimizers_are_told_apart_and_recognised(make, one, other):
-    assert first_difference(make(one), make(one)) is None
-    assert first_difference(make(one), make(other)) is not None
+def test_any_change_to_a_function_is_noticed_and_a_new_copy_is_not(cause, option, make):
+    first, again, other = (identity(**{option: make(value)}) for value in (2, 2, 3))
+    assert _identity.compare(first, again) == ([], [])
+    [difference], _ = _identity.compare(first, other)
+    assert difference.startswith(cause)
 
 
-@pytest.mark.slow
-def test_a_schedule_that_differs_only_beyond_the_checkpoint_is_refused(tmp_path):
-    sweep(tmp_path, optimizer=drop_at(2000))
-    cause = "the optimizer or its learning rate, from about step 1792"
-    assert_refused(tmp_path, cause, optimizer=drop_at(3000))
+def test_the_names_of_helpers_and_debug_prints_do_not_matter():
+    def penalty(helper):
+        def noisy(variables, layers, y):
+            jax.debug.print("{}", y)
+            return jax.jit(helper)(layers["logits"])
+
+        return noisy
+
+    def renamed(logits):
+        return logits.mean()
+
+    pair = (identity(penalty=penalty(each)) for each in (renamed, lambda z: z.mean()))
+    assert _identity.compare(*pair) == ([], [])
+
+
+def upgrade(monkeypatch, library):
+    versions = _identity.versions()
+    monkeypatch.setattr(_identity, "versions", lambda: versions | {library: "99"})
+
+
+def test_after_an_upgrade_it_goes_on_only_on_trust_and_only_if_it_measures_the_same(
+    saved, monkeypatch
+):
+    upgrade(monkeypatch, "optax")
+    with pytest.raises(ValueError, match=r"optax: .* then, 99 now\n.*trust_checkpoint=True"):
+        sweep(saved)
+    assert_refused(saved, "loss at step 0: measuring it again", net=SOFT_SIGN)
+    longer = small_sweep(epochs=4)
+    xr.testing.assert_equal(sweep(saved, epochs=4, trust_checkpoint=True), longer)
+    xr.testing.assert_equal(sweep(saved, epochs=4), longer)
+
+
+def test_the_last_weights_are_measured_again_too(tmp_path, monkeypatch):
+    sweep(tmp_path, measure_at=[12])
+    upgrade(monkeypatch, "jax")
+    assert_refused(tmp_path, "loss at step 12", measure_at=[12], net=SOFT_SIGN)
+    sweep(tmp_path, measure_at=[12], trust_checkpoint=True)
+
+
+def test_an_upgrade_of_jaxgibbs_alone_needs_no_trust(saved, result, monkeypatch):
+    upgrade(monkeypatch, "jaxgibbs")
+    xr.testing.assert_equal(sweep(saved), result)
+    with pytest.raises(ValueError, match=r"optimizer.* has another program.*\n.*trust_checkpoint"):
+        sweep(saved, optimizer=optax.adam(0.0201))
+
+
+def test_a_python_callback_needs_trust(tmp_path):
+    def probe(variables, layers, y):
+        shape = jax.ShapeDtypeStruct((), "float32")
+        mean = layers["logits"].mean()
+        return jax.pure_callback(lambda m: m + shift, shape, mean, vmap_method="expand_dims")
+
+    options, shift = {"probes": {"mine": probe}, "splits": None}, np.float32(0)
+    first = sweep(tmp_path, **options)
+    with pytest.raises(ValueError, match="the probe 'mine' calls Python"):
+        sweep(tmp_path, **options)
+    xr.testing.assert_equal(sweep(tmp_path, **options, trust_checkpoint=True), first)
+    shift += 1
+    assert_refused(tmp_path, "mine at step 0", **options)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_each_format_opens_whole_and_goes_on(version, tmp_path):
+    """Each was saved by `small_sweep(**EVERYTHING, epochs=2)`, beside its result. Never remake one."""
+    folder = shutil.copytree(FIXTURES / f"checkpoint-{version}", tmp_path / "widths=[7,5]")
+    resume = functools.partial(small_sweep, **EVERYTHING, checkpoint=folder, trust_checkpoint=True)
+    if version == 1:
+        with pytest.raises(ValueError, match=r"in format 1.*\n.*trust_checkpoint=True"):
+            resume(trust_checkpoint=False)
+    xr.testing.assert_equal(resume(epochs=2), flow.load(folder / "result.nc"))
+    found, fresh = resume(), small_sweep(**EVERYTHING)
+    xr.testing.assert_allclose(*(each.sel(estimator="gibbs") for each in (found, fresh)), atol=1e-4)
+    xr.testing.assert_equal(resume(trust_checkpoint=False), found)

@@ -3,7 +3,6 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
@@ -67,45 +66,21 @@ def test_wrong_estimators_are_named():
         flow.measure(NET, VARIABLES, TRAIN, estimators={"odd": lambda a, y, num_classes: 0})
 
 
-@pytest.mark.parametrize("mix", [lambda h: h - h.mean(0), lambda h: (h - h.mean(0)) / h.std(0)])
-def test_a_network_that_mixes_examples_is_refused_where_chunks_would_change_it(mix):
-    def apply(variables, x):
-        hidden = jax.vmap(mix, 1, 1)(x)
-        return networks.Layers(hidden=hidden, logits=hidden @ variables["params"])
-
-    variables = {"params": jnp.zeros((3, 2))}  # so that the logits alone would hide it
-    net = networks.Network(lambda key, x: variables, apply)
-    x, y = np.random.default_rng(0).normal(size=(600, 3)), np.arange(600) % 2
-    training = {"optimizer": optax.sgd(0.1), "epochs": 1, "batch_size": None}
-    with pytest.raises(ValueError, match="depends on the others in its batch"):
-        flow.measure(net, variables, (x, y))
-    with pytest.raises(ValueError, match="depends on the others in its batch"):
-        flow.sweep(jax.random.key(0), net, (x[:9], y[:9]), **training, splits={"test": (x, y)})
-    assert np.isnan(jax.jit(lambda x: flow.measure(net, variables, (x, y)))(x).i_x).all()
-
-    whole = information.gibbs(apply(variables, x[:512])["hidden"], y[:512]).i_x
-    found = flow.measure(net, variables, (x[:512], y[:512])).i_x[0, 0]
-    np.testing.assert_allclose(found, whole, atol=1e-5)
-
-
-def test_mixing_is_found_behind_weights_that_start_at_zero():
-    def apply(variables, x):
-        gate = variables["params"]["gate"]
-        return networks.Layers(logits=x + gate * (x - x.mean(0, keepdims=True)))
-
-    net = networks.Network(lambda key, x: {"params": {"gate": jnp.zeros(())}}, apply)
-    with pytest.raises(ValueError, match="depends on the others in its batch"):
-        flow.run(KEY, net, blobs(600), optimizer=optax.sgd(0.1), epochs=1, batch_size=None)
-
-
 def test_a_split_that_is_nan_from_the_start_is_not_blamed_on_the_learning_rate():
-    def apply(variables, tokens):
-        return networks.Layers(logits=jnp.take(variables["params"], tokens, axis=0))
-
-    net, tokens = networks.Network(None, apply), np.arange(3)
+    net = networks.Network(None, lambda variables, x: networks.Layers(logits=jnp.log(x)))
     found = {
-        name: flow.measure(net, {"params": jnp.eye(3)}, (tokens + shift, tokens))
-        for name, shift in [("train", 0), ("test", 1)]
+        name: flow.measure(net, {"params": {}}, (sign * (1 + 5 * np.eye(3)), np.arange(3)))
+        for name, sign in [("train", 1), ("test", -1)]
     }
     with pytest.warns(flow.DivergenceWarning, match=r"\['test'\] give NaN before any training"):
         flow.collect({0: found})
+
+
+def test_a_key_that_is_bound_to_an_estimator_is_the_one_that_it_gets():
+    mine = jax.random.key(7)
+    bound = {"noisy": functools.partial(information.noisy_channel, key=mine, draws=1)}
+    options = {"estimators": bound, "layers": ["logits"], "baseline": False}
+    expected = bound["noisy"](reference_layers(VARIABLES, TRAIN[0])[-1], TRAIN[1]).i_x
+    for key in (None, KEY):
+        found = flow.measure(NET, VARIABLES, TRAIN, **options, key=key)
+        assert_allclose(found.i_x[0, 0], expected, atol=1e-4)

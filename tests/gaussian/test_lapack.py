@@ -3,13 +3,11 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
 from jaxgibbs import gaussian, multiscale
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only the CPU's kernels can deadlock")
-def test_no_kernel_is_batched_under_vmap_of_grad():
+def test_no_kernel_is_batched_on_a_cpu_even_where_the_default_is_a_gpu(as_if_on):
     """Two batched kernels at once can hang a 2-core machine. Whether they do is down to chance."""
 
     def free_energy(hessian):
@@ -21,7 +19,9 @@ def test_no_kernel_is_batched_under_vmap_of_grad():
         return solution.free_energy + solution.distribution.covariance.sum()
 
     batch = jnp.asarray(np.tile(np.eye(4), (7, 1, 1)))
-    program = jax.jit(jax.vmap(jax.grad(free_energy))).lower(batch).as_text()
+    as_if_on("gpu")
+    traced = jax.jit(jax.vmap(jax.grad(free_energy))).trace(batch)
+    program = traced.lower(lowering_platforms=("cpu",)).as_text()
     calls = re.findall(r'custom_call @lapack_s(\w+?)_.*num_batch_dims = "(\d)"', program)
     assert {name for name, _ in calls} >= {"potrf", "trsm", "geqrf"}
     assert {batch_dims for _, batch_dims in calls} == {"0"}

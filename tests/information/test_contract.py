@@ -202,7 +202,7 @@ def test_wrong_options_raise_even_under_a_trace(name, options, error, message):
         (functools.partial(information.binned, bins=4), 4),
         (functools.partial(information.binned, width=0.1), np.log2(40)),
         (functools.partial(information.adaptive_binned, bins=2), 2),
-        (functools.partial(information.matrix_renyi, block_size=39), np.log2(20)),
+        (functools.partial(information.matrix_renyi, block_size=39), np.log2(39)),
         (information.kde, np.log2(40)),
     ],
 )

@@ -118,11 +118,21 @@ def test_matrix_renyi_blocks_hold_every_class_even_of_sorted_data():
     labels = np.repeat([0, 1, 2], [100, 50, 50])
     estimate = functools.partial(information.matrix_renyi, width=1, block_size=70)
     apart = estimate(50 * np.arange(200), labels)
-    assert_allclose(apart.i_x, np.log2([67, 67, 66]).mean(), atol=1e-5)
+    assert_allclose(apart.i_x, np.log2(70), atol=1e-5)
     assert_allclose([apart.i_y, *estimate(50 * labels, labels)[:2]], 1.5, atol=1e-3)
 
 
 def test_matrix_renyi_blocks_agree_with_the_mean_over_random_subsets():
-    subsets = np.random.default_rng(4).permuted(np.tile(np.arange(200), (40, 1)), axis=1)[:, :67]
+    subsets = np.random.default_rng(4).permuted(np.tile(np.arange(200), (40, 1)), axis=1)[:, :70]
     expected = np.mean([references.matrix_renyi(LAYER[s], LABELS[s]) for s in subsets], axis=0)
     assert_allclose(information.matrix_renyi(LAYER, LABELS, block_size=70), expected, atol=0.05)
+
+
+@pytest.mark.parametrize("examples", [64, 128])
+def test_matrix_renyi_does_not_jump_with_one_more_example(examples):
+    layer, labels = np.random.default_rng(0).normal(size=(129, 64)), np.arange(129) % 4
+    before, after = (
+        information.matrix_renyi(layer[:n], labels[:n], block_size=64)
+        for n in (examples, examples + 1)
+    )
+    assert_allclose(after, before, atol=0.03)

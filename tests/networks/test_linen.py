@@ -8,8 +8,8 @@ import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxgibbs import flow, networks
-from support import IMAGES, KEY, TRAIN, reference_bits, reference_layers
+from jaxgibbs import flow, networks, posterior
+from support import IMAGES, KEY, TRAIN, compact, reference_bits, reference_layers
 
 X, Y = TRAIN
 
@@ -65,10 +65,6 @@ class Attention(nn.Module):
         self.sow("features", "average", x := x.mean(axis=1))
         self.sow("intermediates", "logits", x := nn.Dense(3)(x))
         return x
-
-
-def compact(function):
-    return type("Model", (nn.Module,), {"__call__": nn.compact(function)})()
 
 
 def layers_of(module, **options):
@@ -207,7 +203,95 @@ def test_logits_can_be_picked_out_of_another_output():
 class Silent(nn.Module):
     @nn.compact
     def __call__(self, x, _=None):
-        return nn.Dense(4)(x), None
+        return nn.Dense(4)(jnp.tanh(x)), None
+
+
+def state_of(cell):
+    return lambda x: nn.RNN(cell(4))(x.reshape(len(x), 2, 2))[:, -1]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        state_of(nn.OptimizedLSTMCell),
+        state_of(nn.GRUCell),
+        lambda x: stacked(Silent)()(x, None)[0],
+        lambda x: nn.Embed(2, 4)((x > 0).astype(int)).mean(1),
+    ],
+)
+@pytest.mark.usefixtures("full_precision")
+def test_the_input_of_the_last_dense_is_always_a_layer(body):
+    model = compact(lambda self, x: nn.Dense(3, name="head")(body(x)))
+    variables = model.init(KEY, X)
+    layers = networks.from_linen(model).apply(variables, X)
+    assert list(layers) == ["head:in", "logits"]
+    from_layer = nn.Dense(3).apply({"params": variables["params"]["head"]}, layers["head:in"])
+    assert_allclose(from_layer, model.apply(variables, X), atol=1e-6)
+
+
+@pytest.mark.parametrize("wrap", [nn.remat, nn.jit])
+@pytest.mark.usefixtures("full_precision")
+def test_layers_are_read_inside_remat_and_jit(wrap):
+    model = wrap(MLP)()
+    variables = model.init(KEY, X)
+    model.apply(variables, X)  # nn.jit remembers this trace
+    layers = networks.from_linen(model).apply(variables, X)
+    for found, expected in zip(layers.values(), reference_layers(variables, X), strict=True):
+        assert_allclose(found, expected, atol=1e-5)
+
+
+def test_the_logits_need_no_sow_even_if_every_layer_is_in_a_scan():
+    model = compact(lambda self, x: stacked(Silent)()(x, None)[0])
+    variables = model.init(KEY, X)
+    found = flow.measure(networks.from_linen(model), variables, TRAIN, layers=["logits"])
+    assert_allclose(found.i_x[0, 0], reference_bits(model.apply(variables, X), Y)[0], atol=1e-3)
+
+
+def test_a_collection_that_the_model_can_do_without_is_still_read():
+    def call(self, x):
+        return nn.Dense(3)(x) * self.get_variable("calibration", "factor", 1.0)
+
+    model = compact(call)
+    variables = model.init(KEY, X) | {"calibration": {"factor": jnp.array(3.0)}}
+    found = networks.from_linen(model).apply(variables, X)["logits"]
+    assert_allclose(found, model.apply(variables, X), atol=1e-5)
+
+
+class Tuned(nn.Module):
+    use_running_average: bool
+    deterministic: bool
+
+    @nn.compact
+    def __call__(self, x):
+        x = nn.BatchNorm(self.use_running_average)(x)
+        return nn.Dropout(0.5, deterministic=self.deterministic)(nn.Dense(3)(x))
+
+
+def test_a_field_that_freezes_the_statistics_stays():
+    def trained(*fields, **options):
+        net = networks.from_linen(Tuned(*fields), **options)
+        logits, variables = net.train(KEY, net.init(KEY, X), X)
+        return bool(variables["batch_stats"]["BatchNorm_0"]["mean"].any()), not logits.all()
+
+    assert trained(False, False) == (True, True)
+    assert trained(True, False) == (False, True)
+    assert trained(True, True, train_kwargs={}) == (False, False)
+    with pytest.raises(ValueError, match=r"wholly in evaluation mode.*train_kwargs=\{\}"):
+        trained(True, True)
+
+
+def test_weights_that_name_their_axes_train_and_form_the_same_scales():
+    def model(initializer):
+        return nn.Sequential([nn.Dense(n, kernel_init=initializer) for n in (1, 4, 3)])
+
+    lecun, found = nn.initializers.lecun_normal(), []
+    for initializer in (lecun, nn.with_partitioning(lecun, (None, "model"))):
+        net = networks.from_linen(model(initializer))
+        result = flow.sweep(KEY, net, TRAIN, optimizer=optax.sgd(1), epochs=1, batch_size=None)
+        curvature = posterior.gauss_newton(net, net.init(KEY, X), TRAIN, structure="diagonal")
+        assert curvature.sizes == (5, 8, 15)
+        found.append((result.loss.values.tolist(), curvature.groups))
+    assert found[0] == found[1]
 
 
 @pytest.mark.parametrize(
@@ -219,18 +303,11 @@ class Silent(nn.Module):
         (compact(lambda self, x: (nn.Dense(3)(x), x)), TypeError, "a tuple .* logits="),
         (compact(lambda self, x: nn.softmax(nn.Dense(3)(x))), ValueError, "ends in a softmax"),
         (
-            compact(lambda self, x: nn.softmax(nn.Dense(3)(x)).astype("bfloat16")),
-            ValueError,
-            "ends in a softmax",
-        ),
-        (
             compact(lambda self, x: nn.Dropout(0.5)(nn.Dense(3)(x), False)),
             ValueError,
             "eval_kwargs",
         ),
         (compact(lambda self, x: nn.BatchNorm(False)(x)), ValueError, "eval_kwargs"),
-        (compact(lambda self, x: stacked(Silent)()(x, None)[0]), ValueError, "inside scan.* sow"),
-        (compact(lambda self, x: nn.remat(Silent)()(x)[0]), ValueError, "inside scan.* sow"),
     ],
 )
 def test_a_model_that_cannot_be_adapted_is_refused_before_training(module, error, message):

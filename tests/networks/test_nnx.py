@@ -7,7 +7,7 @@ import pytest
 from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxgibbs import flow, networks
+from jaxgibbs import flow, networks, posterior
 from support import IMAGES, KEY, TRAIN, reference_bits
 
 X, Y = TRAIN
@@ -185,6 +185,98 @@ def test_a_model_with_odd_parts_computes_the_same_even_after_it_has_sown():
     assert not np.allclose(net.train(KEY, networks.nnx_variables(model), X)[0], expected, atol=0.1)
 
 
+@pytest.mark.parametrize(
+    ("wrap", "names"), [("scan", ["head:in"]), ("remat", ["block/linear:in", "head:in"])]
+)
+def test_layers_are_found_without_sow_after_a_scan_and_inside_remat(wrap, names):
+    model = Residual(wrap, False, nnx.Rngs(0))
+    layers = networks.from_nnx(model).apply(networks.nnx_variables(model), X)
+    assert list(layers) == [*names, "logits"]
+    model.eval()
+    assert_allclose(model.head(layers["head:in"]), model(X), atol=1e-5)
+
+
+class InOrder(nnx.Module):
+    """Its layers' names do not sort in the order of their use."""
+
+    def __init__(self, hold, rngs):
+        layers = {name: nnx.Linear(4, 4, rngs=rngs) for name in ("input", "hidden", "output")}
+        for name, value in ({"layers": hold(layers)} if hold else layers).items():
+            setattr(self, name, value)
+
+    def __call__(self, x):
+        for layer in getattr(self, "layers", vars(self)).values():
+            x = layer(jnp.tanh(x)) if isinstance(layer, nnx.Linear) else x
+        return x
+
+
+@pytest.mark.parametrize("hold", [nnx.Dict, nnx.data, None])
+def test_layers_run_in_the_models_own_order(hold):
+    model = InOrder(hold, nnx.Rngs(0))
+    variables = networks.nnx_variables(model)
+    for net in (networks.from_nnx(model), networks.from_nnx(lambda rngs: InOrder(hold, rngs))):
+        assert_allclose(net.apply(variables, X)["logits"], model(X), atol=1e-6)
+        assert_allclose(net.train(KEY, variables, X)[0], model(X), atol=1e-6)
+
+
+class Indirect(nnx.Module):
+    def __init__(self, wrap, rngs):
+        self.linear = nnx.Linear(4, 3, rngs=rngs)
+        self.forward = wrap(self)
+
+    def __call__(self, x):
+        return self.forward(x)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda model: lambda x: model.linear(x), lambda model: model.linear.__call__]
+)
+def test_a_model_whose_copy_computes_something_else_is_refused_and_left_as_it_was(wrap):
+    model = Indirect(wrap, nnx.Rngs(0))
+    before = model(X)
+    for given in (model, lambda rngs: Indirect(wrap, rngs)):
+        net = networks.from_nnx(given)
+        for _ in range(2):
+            with pytest.raises(ValueError, match="other logits than the model itself"):
+                flow.measure(net, networks.nnx_variables(model), TRAIN)
+    assert_array_equal(model(X), before)
+
+
+def test_a_frozen_layer_stays_frozen_and_a_wholly_frozen_model_is_asked_about():
+    def trained(model, **options):
+        net = networks.from_nnx(model, **options)
+        variables = net.init(KEY, IMAGES)
+        logits, updated = net.train(KEY, variables, IMAGES)
+        moved = bool(updated["batch_stats"]["norm"]["mean"].any())
+        return moved, not np.allclose(logits, net.train(jax.random.key(1), variables, IMAGES)[0])
+
+    model = CNN(nnx.Rngs(0))
+    model.norm.use_running_average = True
+    assert trained(model) == (False, True)
+    model.train()
+    model.dropout.deterministic = True
+    assert trained(model) == (True, False)
+    model.eval()
+    with pytest.raises(ValueError, match=r"wholly in evaluation mode.*model\.train\(\)"):
+        trained(model)
+    assert trained(model, train_kwargs={}) == (False, False)
+    found = networks.from_nnx(model).apply(networks.nnx_variables(model), IMAGES)
+    assert_allclose(found["logits"], model(IMAGES), atol=1e-6)
+
+
+def test_weights_that_name_their_axes_need_no_mesh():
+    def make(rngs):
+        boxed = nnx.with_partitioning(nnx.initializers.lecun_normal(), (None, "model"))
+        return nnx.Sequential(nnx.Linear(4, 4, kernel_init=boxed, rngs=rngs), MLP(0, rngs=rngs))
+
+    with jax.set_mesh(jax.make_mesh((2,), ("model",), (jax.sharding.AxisType.Auto,))):
+        sharded = make(nnx.Rngs(0))
+    for net in (networks.from_nnx(make), networks.from_nnx(sharded)):
+        result = flow.sweep(KEY, net, TRAIN, optimizer=optax.sgd(0.1), epochs=1, batch_size=None)
+        assert (result.loss.diff("step") < 0).all()
+        assert posterior.gauss_newton(net, net.init(KEY, X), TRAIN).sizes == (20, 15)
+
+
 class Overriding(nnx.Module):
     def __init__(self, layer):
         self.linear, self.layer = nnx.Linear(4, 4, rngs=nnx.Rngs(0)), layer
@@ -208,8 +300,6 @@ class Overriding(nnx.Module):
         (CNN, {"train_kwargs": {"train": True}}, TypeError, "unexpected keyword argument 'train'"),
         (Called, {"eval_kwargs": {"noisy": True}}, ValueError, "draws random numbers"),
         (Called, {"eval_kwargs": {"adapts": True}}, ValueError, "updates its variables"),
-        (lambda rngs: Residual("scan", False, rngs), {}, ValueError, "inside scan.* sow"),
-        (lambda rngs: Residual("remat", False, rngs), {}, ValueError, "inside scan.* sow"),
     ],
 )
 def test_a_model_that_cannot_be_adapted_is_refused_before_training(model, options, error, message):

@@ -127,7 +127,10 @@ def test_the_values_of_laplace_torch(structure, evidence, nll, tolerance):
     zero = jax.tree.map(np.zeros_like, VARIABLES)
     setting = {"prior_variance": np.ones(3), "alpha": np.zeros(2)}
     post = posterior.laplace(curvature(structure), prior_mean=zero, **setting)
-    found = posterior.log_evidence(post), posterior.scores(posterior.predict(post, NEW), Y[50:]).nll
+    found = (
+        posterior.log_evidence(post),
+        posterior.scores(posterior.predict(post, NEW, link="probit"), Y[50:]).nll,
+    )
     assert_allclose(found, (evidence, nll), rtol=tolerance)
 
 

@@ -100,10 +100,10 @@ def test_the_posterior_is_that_of_the_whole_jacobian(name, structure):
     energy = weight_space.expanded(net, variables, (x, Y), curvature.groups)
     if structure == "diagonal":
         energy = energy._replace(hessian=np.diag(np.diag(energy.hessian)))
-    truth, post = (
-        weight_space.solved(energy, move=True, alpha=0.4),
-        posterior.gibbs(curvature, alpha=0.4),
-    )
+    # Around the weights, since a diagonal curvature's mean would otherwise overshoot.
+    setting = {"alpha": 0.4, "prior_variance": 0.03 if structure == "diagonal" else 1.0}
+    truth = weight_space.solved(energy, move=True, prior_mean=energy.weights, **setting)
+    post = posterior.gibbs(curvature, prior_mean=variables, **setting)
     assert_allclose(weight_space.flat(post.mean, post.groups), truth.mean, atol=2e-4)
     expected = weight_space.predicted(truth, energy, outputs, jacobian)
     assert_allclose(posterior.predict(post, x)[:2], expected, rtol=1e-3, atol=2e-4)

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import itertools
 
@@ -8,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from jaxgibbs import posterior
+from jaxgibbs.posterior._overshoot import OvershootError
 from support import KEY, NET, TEST, TRAIN
 
 X, Y = TRAIN
@@ -58,16 +60,16 @@ def nll(post, data=TEST):
 @pytest.mark.parametrize("solver", [posterior.laplace, posterior.gibbs])
 def test_a_short_grid_gives_what_brute_force_does(solver):
     grids = {"prior_variances": [0.01, 0.1, 1], "temperatures": [0.1, 1, 10], "alphas": [0, 0.7]}
-    losses = {
-        (v, t, a): nll(solver(curvature(4), prior_variance=v, temperature=t, alpha=a))
-        for v, t, a in itertools.product(*(map(float, grid) for grid in grids.values()))
-    }
+    losses = {}
+    for v, t, a in itertools.product(*(map(float, grid) for grid in grids.values())):
+        with contextlib.suppress(OvershootError):
+            losses[v, t, a] = nll(solver(curvature(4), prior_variance=v, temperature=t, alpha=a))
     tuned = posterior.tune(curvature(4), TEST, solver=solver, **grids)
     post, best = tuned.posterior, min(losses, key=losses.get)
     assert_allclose((post.prior_variance[0], post.temperature, post.alpha), best, rtol=1e-6)
     assert tuned.scores.nll == nll(post) < tuned.plain_scores.nll
     for trial in tuned.trials:
-        assert_allclose(trial.loss, losses[trial[:3]], rtol=1e-5)
+        assert_allclose(trial.loss, losses.get(trial[:3], np.nan), rtol=1e-5)
 
 
 def test_the_default_search_beats_the_default_settings():

@@ -1,0 +1,69 @@
+"""Hashes of what arrays hold and of what functions compute, the same on every device."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxgibbs import _checks, _jaxprs
+
+
+class Fingerprint(NamedTuple):
+    """`complete` is False if part of the work is outside the program, as in a Python callback."""
+
+    checksum: str
+    complete: bool
+
+
+def of_array(array: Any) -> str:
+    values = np.asarray(jax.random.key_data(array) if _checks.is_key(array) else array, order="C")
+    checksum = _checksum(values.ravel().view(np.uint8).data)
+    return f"{values.dtype}{list(values.shape)} with checksum {checksum}"
+
+
+def of_function(function: Callable[..., Any], *arguments: Any) -> Fingerprint:
+    """Of its lowered program for arguments of these shapes, with every constant and no names."""
+    leaves, structure = jax.tree.flatten(arguments)
+    shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in map(_abstract, leaves)]
+
+    def flat(*leaves: Any) -> list[Any]:
+        return jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
+
+    traced = jax.jit(flat).trace(*shapes)
+    # A callback without results, such as a debug print, changes no number.
+    calls_python = any(
+        "callback" in equation.primitive.name and equation.outvars
+        for equation in _jaxprs.all_equations(traced.jaxpr)
+    )
+    try:
+        text = traced.lower(lowering_platforms=("cpu",)).as_text()
+    except NotImplementedError:  # a kernel that exists only for an accelerator
+        return Fingerprint("", complete=False)
+    return Fingerprint(_checksum_of_module(text), complete=not calls_python)
+
+
+def _abstract(leaf: Any) -> Any:
+    return leaf if hasattr(leaf, "dtype") else jax.typeof(leaf)
+
+
+def _checksum_of_module(text: str) -> str:
+    """Each function is known by its body, since the names and the sharing of helpers can vary."""
+    _, *parts = re.split(r'^ *func\.func \w+ @("[^"]*"|[\w.$-]+)', text.rstrip("}\n"), flags=re.M)
+    bodies, known = dict(zip(parts[::2], parts[1::2], strict=True)), {}
+
+    def checksum(name: str) -> str:
+        if name not in known:
+            body = re.sub(
+                r'(?<=\bcall @)("[^"]*"|[\w.$-]+)', lambda m: checksum(m[0]), bodies[name]
+            )
+            known[name] = _checksum(body.strip().encode())
+        return known[name]
+
+    return checksum("main")
+
+
+def _checksum(data: Any) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

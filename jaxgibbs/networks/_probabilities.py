@@ -1,0 +1,87 @@
+"""Whether a classifier's outputs are probabilities, which would pass for faint logits."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs import _jaxprs, _reals
+from jaxgibbs._guard import Require
+from jaxgibbs.networks._network import Network, Variables
+
+# Added to the weights with random signs. Logits then leave [0, 1], and probabilities cannot.
+_NUDGES = (0.0, 0.3, 3.0, -3.0)
+# Room for half precision, and for a small constant that keeps a logarithm finite.
+_SLACK = 0.02
+_REARRANGEMENTS = ("reshape", "squeeze", "broadcast_in_dim", "transpose", "convert_element_type")
+
+_FROM_ONE_PROBABILITY = "logits=lambda p: jnp.log(jnp.column_stack([1 - p, p]) + 1e-30)"
+ADVICE_FOR_ONE_OUTPUT = (
+    "If it is a logit z, adapt the model with logits=lambda z: jnp.column_stack([0 * z, z]). "
+    f"If it is a probability p, as after a sigmoid, use {_FROM_ONE_PROBABILITY}."
+)
+
+
+def require_logits(require: Require, net: Network, variables: Variables, x: jax.Array) -> None:
+    """Judges by the outputs, so that it does not matter how the probabilities were made."""
+
+    def outputs(params: Any, x: jax.Array) -> jax.Array:
+        return net.apply({**variables, "params": params}, x)["logits"].reshape(len(x), -1)
+
+    def nudged(size: jax.Array) -> jax.Array:
+        def nudge(leaf: jax.Array) -> jax.Array:
+            step = size * _reals.signs(jnp.shape(leaf), size.dtype)
+            return leaf + step.astype(jnp.result_type(leaf))
+
+        return outputs(jax.tree.map(nudge, variables["params"]), x).astype(float)
+
+    traced = jax.make_jaxpr(outputs)(variables["params"], x)
+    flat = _jaxprs.flattened(traced, jax.tree.leaves((variables["params"], x)))
+    if not _ends_in_linear_layer(flat.jaxpr):
+        found = jax.lax.map(nudged, jnp.array(_NUDGES))
+        require(~_are_probabilities(found[0], found[1:]), _refusal(found.shape[-1]))
+
+
+def _are_probabilities(as_given: jax.Array, nudged: jax.Array) -> jax.Array:
+    found = jnp.vstack([as_given, *nudged])
+    # An overflow in a softmax gives NaN, which is no evidence either way.
+    confined = ~((found < -_SLACK) | (found > 1 + _SLACK)).any()
+    always = confined & jnp.isfinite(nudged).any() & (jnp.nanmax(found) > jnp.nanmin(found))
+    # A mixture with free weights is a distribution only at the weights that it has now.
+    sum_to_one = (as_given >= 0).all() & (abs(as_given.sum(axis=1) - 1) < 1e-3).all()
+    varies = (jnp.ptp(as_given, axis=0) > _SLACK).any()
+    return always | (sum_to_one & varies & ((as_given > 0) & (as_given < 1)).any())
+
+
+def _refusal(outputs: int) -> str:
+    if outputs == 1:
+        return (
+            "The network's one output is a probability p, as after a sigmoid, but a classifier "
+            f"needs one logit for each class. Adapt the model with {_FROM_ONE_PROBABILITY}. "
+            'For a regression, give a posterior likelihood="gaussian".'
+        )
+    return (
+        "The network's outputs are probabilities, as when it ends in a softmax or a sigmoid, but "
+        "the loss and the Gibbs measure need logits. Remove that last step, or adapt the model "
+        "with logits=lambda p: jnp.log(p + 1e-30). If it has a single probability p, use "
+        f"{_FROM_ONE_PROBABILITY}."
+    )
+
+
+def _ends_in_linear_layer(jaxpr: Any) -> bool:
+    """Most models do. Their outputs can take any value, so they need no trial."""
+    producer, (*weights, x) = _jaxprs.producers(jaxpr), jaxpr.invars
+    of_example = _jaxprs.dependents(jaxpr.eqns, [x])
+
+    def origin(atom: Any) -> Any:
+        while (equation := producer(atom)) and equation.primitive.name in _REARRANGEMENTS:
+            atom = equation.invars[0]
+        return atom
+
+    equation = producer(origin(jaxpr.outvars[0]))
+    if equation and equation.primitive.name == "add":
+        terms = [var for var in _jaxprs.variables_of(equation.invars) if var in of_example]
+        equation = producer(origin(terms[0])) if len(terms) == 1 else None
+    if not equation or equation.primitive.name not in ("dot_general", "conv_general_dilated"):
+        return False
+    return any(origin(operand) is leaf for operand in equation.invars for leaf in weights)

@@ -1,0 +1,61 @@
+"""Trying a network on the user's data, before any number is drawn from it."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgibbs import _reals
+from jaxgibbs._guard import Require, guarded
+from jaxgibbs._sums import CHUNK_ROWS
+from jaxgibbs.networks import _lookups, _probabilities, _separate
+from jaxgibbs.networks._network import Network, Variables
+
+_TRIED_EXAMPLES = 64
+# Weights that all start below this would hide the branch behind them.
+_NEARLY_ZERO = 0.01
+
+
+@guarded
+def passes_trial(
+    require: Require,
+    variables: Variables | None,
+    inputs: Mapping[str, jax.Array],
+    *,
+    net: Network,
+    classifies: bool,
+    separate_layers: tuple[str, ...],
+    smallest_batch: int,
+) -> jax.Array:
+    """Raises if the network's numbers would mislead. Under a trace it returns False instead.
+
+    Args:
+        variables: None stands for those that training will make.
+        inputs: by the name of their split.
+        classifies: whether the outputs will be read as logits.
+        separate_layers: those that will be computed in parts, so must treat each example alone.
+        smallest_batch: the examples in the smallest of those parts, 1 or 2.
+    """
+    x = max(inputs.values(), key=len)
+    if variables is None:
+        fresh = net.init(jax.random.key(0), x[:1])
+        variables = {**fresh, "params": jax.tree.map(_away_from_zero, fresh["params"])}
+    for split, each in inputs.items():
+        _lookups.require_inside_tables(require, net, variables, each, f"The {split} inputs")
+    few = x[np.linspace(0, len(x) - 1, _TRIED_EXAMPLES).astype(int)]
+    if classifies:
+        # A small split is only ever run whole, so the model may depend on its length.
+        _probabilities.require_logits(require, net, variables, x if len(x) <= CHUNK_ROWS else few)
+    if separate_layers:
+        _separate.require_separate_examples(
+            require, net, variables, few, separate_layers, smallest_batch
+        )
+    return jnp.array(True)
+
+
+def _away_from_zero(weights: jax.Array) -> jax.Array:
+    if not jnp.issubdtype(weights.dtype, jnp.floating):
+        return weights
+    signs = jnp.where(weights == 0, _reals.signs(weights.shape, weights.dtype), jnp.sign(weights))
+    return jnp.where(abs(weights).max(initial=0) < _NEARLY_ZERO, signs / 2, weights)
