@@ -66,4 +66,5 @@ nav:
           - api/discrete.md
           - api/gaussian.md
           - api/bounds.md
+          - api/errors.md
   - contributing.md

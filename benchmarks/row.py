@@ -106,7 +106,7 @@ def best_times(
     for _ in range(calls):
         for name, job in jobs.items():
             if sum(times[name]) < patience:
-                if jax.default_backend() == "cpu":
+                if jax.default_backend() == "cpu" and calls > 1:
                     time.sleep(0.2)  # BLAS threads spin for a moment, and would slow the next job
                 times[name].append(timed(job)[0])
     return {name: min(seconds) for name, seconds in times.items()}

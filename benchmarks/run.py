@@ -6,6 +6,7 @@ Each row has a process of its own, so that its compilation and its peak memory a
 import argparse
 import json
 import multiprocessing
+import operator
 import os
 import sys
 from collections.abc import Callable
@@ -49,13 +50,15 @@ def main() -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     sizes = "tiny" if given.tiny else apart(machine.default_sizes)
     options = row.Options(sizes, given.images, given.profile)
+    # Nothing is learned from a tiny row's timings, so those share this process.
+    run = operator.call if given.tiny else apart
     if given.update:
         found = json.loads(given.output.read_text())
     else:
-        found = {"machine": apart(machine.describe, options), "rows": {}}
+        found = {"machine": run(machine.describe, options), "rows": {}}
     for name in given.only:
         print(f"{name} ...", file=sys.stderr, flush=True)
-        found["rows"][name] = apart(measure, name, options)
+        found["rows"][name] = run(measure, name, options)
         given.output.write_text(json.dumps(found, indent=1) + "\n")
     print(report.tables(found))
     for name, measured in found["rows"].items():

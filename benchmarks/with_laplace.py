@@ -20,7 +20,8 @@ def jaxgibbs(layers: list[Any], x: Any, y: Any, new: Any, structure: str, alpha:
 
     def job() -> Any:
         curvature = posterior.gauss_newton(net, {"params": params}, (x, y), structure=structure)
-        return posterior.predict(posterior.laplace(curvature, alpha=alpha), new).probabilities
+        post = posterior.laplace(curvature, alpha=alpha)
+        return posterior.predict(post, new, link="probit").probabilities
 
     return job
 

@@ -31,12 +31,15 @@ def once_differentiable(x: jax.Array, where: jax.Array) -> jax.Array:
 
 
 @jax.custom_jvp
-def _slope(x: jax.Array, where: jax.Array) -> jax.Array:
+def rough_ones(x: jax.Array, where: jax.Array) -> jax.Array:
+    """Ones. Where `where` holds, their derivative in x is NaN."""
     return jnp.ones_like(x)
 
 
-once_differentiable.defjvps(lambda tangent, _, x, where: tangent * _slope(x, where), None)
-_slope.defjvps(lambda tangent, one, _, where: tangent * jnp.where(where, jnp.nan, 0 * one), None)
+once_differentiable.defjvps(lambda tangent, _, x, where: tangent * rough_ones(x, where), None)
+rough_ones.defjvps(
+    lambda tangent, one, _, where: tangent * jnp.where(where, jnp.nan, 0 * one), None
+)
 
 
 @jax.custom_jvp

@@ -30,11 +30,17 @@ def pytest_configure(config):
     # Nearly all of the suite's time is compilation, so it takes the quickest kind.
     if not config.getoption("optimize"):
         jax.config.update("jax_disable_most_optimizations", True)
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # for the processes that tests start
         jax.config.update("jax_traceback_in_locations_limit", 0)
         if jax.__version__.startswith("0.10."):  # later versions abort on flags that they lack
             os.environ["XLA_FLAGS"] = (
                 "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
             )
+
+
+def pytest_collection_modifyitems(items):
+    # The longest go first, so that no worker is left with one of them at the end.
+    items.sort(key=lambda item: item.get_closest_marker("examples") is None)
 
 
 @pytest.fixture(autouse=True)

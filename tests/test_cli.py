@@ -1,4 +1,7 @@
 import json
+import re
+import signal
+import tempfile
 from pathlib import Path
 
 import matplotlib.image
@@ -55,6 +58,8 @@ def test_the_command_is_the_python_call():
     saved = flow.load("flow-bugs.nc")
     xr.testing.assert_equal(saved, flow.sweep(KEY, NET, TRAIN, **SMALL, seeds=5, group_size=2))
     assert json.loads(saved.attrs["settings"])["notes"]["learning_rate"] == 0.02
+    assert json.loads(saved.attrs["settings"])["classes"] == names.tolist()
+    assert "Class 0 is 'ant', 1 is 'bee', 2 is 'cat'" in outcome.stdout
     assert matplotlib.image.imread("flow-bugs.png").std() > 0
     i_y = saved.i_y.sel(split="test", layer="hidden_2", step=12).values
     (row,) = [
@@ -76,6 +81,35 @@ def test_ctrl_c_writes_what_was_measured_and_says_how_to_go_on(monkeypatch, resu
         assert f"Measured up to step 4: {name}" in outcome.stderr
         xr.testing.assert_identical(flow.load(name), result.sel(step=[0, 4]))
     assert not Path("flow-synthetic.nc").exists()
+
+
+def test_sigterm_has_its_own_status_and_trust_is_passed_on(monkeypatch):
+    def sweep(*arguments, trust_checkpoint, **options):
+        assert trust_checkpoint
+        raise flow.Interrupted("", None, signal.SIGTERM)
+
+    monkeypatch.setattr(flow, "sweep", sweep)
+    assert jaxgibbs("flow --checkpoint saved --trust-checkpoint").exit_code == 143
+
+
+def test_a_result_that_cannot_be_written_is_kept_elsewhere(monkeypatch, result, tmp_path):
+    def sweep(*arguments, **options):
+        Path("runs").rmdir()
+        Path("runs").touch()
+        return result
+
+    monkeypatch.setattr(flow, "sweep", sweep)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    outcome = jaxgibbs("flow -o runs/")
+    assert outcome.exit_code == 1
+    spare = re.search("Cannot write runs/flow-synthetic.nc: .* is in (.*) instead", outcome.stderr)
+    xr.testing.assert_identical(flow.load(spare[1]), result)
+
+
+def test_every_split_of_a_file_is_measured(sweeps):
+    np.savez("data.npz", x=X, y=Y, x_val=X[:5], y_val=Y[:5], x_test=X, y_test=Y)
+    assert jaxgibbs("flow --data data.npz").exit_code == 0
+    assert list(sweeps[0]["splits"]) == ["train", "val", "test"]
 
 
 def test_the_default_is_the_papers_mlp1(sweeps):

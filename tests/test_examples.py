@@ -27,7 +27,7 @@ def with_tiny_images(tmp_path, monkeypatch):
     """Tiny IDX files stand in for the downloads, and for the folder that the docs name."""
     monkeypatch.chdir(tmp_path)
     write_idx_folder(Path("data/mnist"))
-    for name in ("mnist", "fashion_mnist"):
+    for name in ("mnist", "fashion_mnist", "kmnist"):
         write_idx_folder(Path(os.environ["TFDS_DATA_DIR"], "downloads", "jaxgibbs", name))
 
 
@@ -45,25 +45,34 @@ def test_page(page):
         assert (page.parent / link).exists()
 
 
-@pytest.mark.parametrize(
-    "rows",
-    [
-        "sweep training measuring checkpoint",
-        "gibbs kde-compact kde-remote noisy_channel binned matrix_renyi",
-        "gaussian discrete-uneven laplace-dense laplace-kernel",
-    ],
-)
-def test_benchmarks_run_and_their_peers_get_our_answers(rows):
-    command = [sys.executable, ROOT / "benchmarks" / "run.py", "--tiny", "--only", *rows.split()]
+# Each row that is run, with the peers whose answers can be compared with ours.
+COMPARED = {
+    **{name: [] for name in ("sweep", "training", "measuring", "checkpoint")},
+    "gibbs": ["plain JAX", "PyTorch"],
+    "kde-compact": ["PyTorch in float64"],
+    "kde-remote": ["PyTorch in float64"],
+    "binned": ["NumPy"],
+    **{name: [] for name in ("noisy_channel", "matrix_renyi", "discrete-uneven", "gaussian")},
+    **{name: [] for name in ("laplace-dense", "laplace-kernel")},
+}
+
+
+def test_benchmarks_run_and_their_peers_get_our_answers():
+    command = [sys.executable, ROOT / "benchmarks" / "run.py", "--tiny", "--only", *COMPARED]
     printed = subprocess.check_output(command, text=True)
     found = json.loads(Path("benchmarks.json").read_text())
     assert found["machine"]["versions"]["jax"] == importlib.metadata.version("jax")
-    assert list(found["rows"]) == rows.split()
+    assert list(found["rows"]) == list(COMPARED)
     for name, row in found["rows"].items():
         assert f"| `{name}` | {row['work']} |" in printed
         assert min(row["seconds"], row["peak_bytes"], row["traffic"]) > 0
-        peers = [other for other in row["others"].values() if other["peer"]]
-        assert all((peer["difference"] or 0) < 1e-4 for peer in peers)
+        differences = {
+            peer: other["difference"]
+            for peer, other in row["others"].items()
+            if other["peer"] and other["difference"] is not None
+        }
+        assert differences.keys() >= set(COMPARED[name])
+        assert all(difference < 1e-4 for difference in differences.values())
 
 
 def test_the_performance_page_shows_the_committed_results():

@@ -1,6 +1,8 @@
 """How the package's modules depend on each other, and what importing it does."""
 
 import ast
+import collections
+import dataclasses
 import importlib
 import inspect
 import subprocess
@@ -67,12 +69,22 @@ def test_only_the_public_api_is_used_by(folder):
     assert [parts for parts in private if parts[0] != "cli"] == []
 
 
-@pytest.mark.parametrize("name", jaxgibbs.__all__)
+def is_documented(member):
+    """A NamedTuple or a dataclass without a docstring is given its own signature as one."""
+    return bool(member.__doc__) and not member.__doc__.startswith(f"{member.__name__}(")
+
+
+def test_a_generated_docstring_does_not_count():
+    assert not is_documented(collections.namedtuple("Pair", "x y"))
+    assert not is_documented(dataclasses.make_dataclass("Pair", ["x", "y"]))
+
+
+@pytest.mark.parametrize("name", [each for each in jaxgibbs.__all__ if each.islower()])
 def test_each_public_function_and_class_is_documented(name):
     module = importlib.import_module(f"jaxgibbs.{name}")
     members = [getattr(module, each) for each in module.__all__]
     own = [each for each in members if inspect.isfunction(each) or inspect.isclass(each)]
-    assert [each for each in own if not each.__doc__] == []
+    assert [each for each in own if not is_documented(each)] == []
     assert f"::: jaxgibbs.{name}\n" in (ROOT / "docs" / "api" / f"{name}.md").read_text()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _reals, discrete, gaussian
+from jaxgibbs import _elementary, _reals, discrete, gaussian
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.multiscale import _schedule
 from jaxgibbs.multiscale._families import Scales, family_of
@@ -85,4 +85,9 @@ def _relative_entropy(
     kls, rounding = family_of(scales).kl_by_scale(require, *_reals.promote((p, q)), scales)
     weights = _schedule.as_weights(require, temperatures, kls.dtype)
     agree = (kls <= rounding) & (weights > _OVERWHELMING * weights[0])
-    return _weighted_sum(weights, jnp.where(agree, 0, kls))
+    total = _weighted_sum(weights, jnp.where(agree, 0, kls))
+    if isinstance(temperatures, _schedule.Schedule):
+        # The terms that were dropped do have a slope in the tilts, but rounding has lost it.
+        tilts = temperatures.tilts.astype(total.dtype)
+        total *= _elementary.rough_ones(tilts, agree[1:]).prod()
+    return total

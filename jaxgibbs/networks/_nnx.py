@@ -57,7 +57,7 @@ def from_nnx(
         >>> def make(rngs):
         ...     first, second = nnx.Linear(3, 8, rngs=rngs), nnx.Linear(8, 2, rngs=rngs)
         ...     return nnx.Sequential(first, nnx.relu, second)
-        >>> net, x = from_nnx(make), jnp.ones((5, 3))
+        >>> net, x = from_nnx(make), jax.numpy.ones((5, 3))
         >>> list(net.apply(net.init(jax.random.key(0), x), x))
         ['layers/2:in', 'logits']
     """

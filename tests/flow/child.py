@@ -1,5 +1,6 @@
 """A sweep in a process of its own: `child.py JOB FOLDER [PORT PROCESS]`."""
 
+import os
 import signal
 import sys
 from pathlib import Path
@@ -12,13 +13,15 @@ folder = Path(folder)
 # A shell ignores Ctrl-C for what it starts in the background.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 jax.config.update("jax_num_cpu_devices", 2)
-jax.config.update("jax_disable_most_optimizations", True)
+# A process that is started again need not compile again.
+jax.config.update("jax_compilation_cache_dir", None if cluster else str(folder / "compiled"))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 if cluster:
     address, process = f"127.0.0.1:{cluster[0]}", int(cluster[1])
     jax.distributed.initialize(address, 2, process, coordinator_bind_address=address)
 
 from jaxgibbs import flow  # noqa: E402
-from jaxgibbs.flow import _checkpoint, _devices, _groups  # noqa: E402
+from jaxgibbs.flow import _checkpoint, _devices, _groups, _interrupt  # noqa: E402
 from support import TEST, small_sweep  # noqa: E402
 
 
@@ -38,18 +41,27 @@ def two_hosts():
     saved, _devices._PIECE_BYTES = mine / "saved", 4096
     flow.save(small_sweep(seeds=11, progress=True), mine / "shared.nc")
     flow.save(small_sweep(seeds=1), mine / "single.nc")
-    flow.save(small_sweep(seeds=2 + process, devices=jax.local_devices()), mine / "own.nc")
+    own = {
+        "seeds": 2 + process,
+        "devices": jax.local_devices(),
+        "checkpoint": folder / f"own-{process}",
+    }
+    small_sweep(**own, epochs=1)
+    flow.save(small_sweep(**own), mine / "own.nc")
 
     advance = _groups.Groups.advance
 
     def advance_and_press(self, states, first, last, **options):
         if process == 1 and first <= 5 < last and not pressed:
-            pressed.append(signal.raise_signal(signal.SIGINT))
+            pressed.append(os.kill(os.getpid(), signal.SIGTERM))
         return advance(self, states, first, last, **options)
 
     pressed, _groups.Groups.advance = [], advance_and_press
-    with pytest.raises(flow.Interrupted):
+    handler = _interrupt._get_handler(signal.SIGTERM)
+    with pytest.raises(flow.Interrupted) as stopped:
         small_sweep(seeds=11, checkpoint=saved)
+    assert stopped.value.signal == signal.SIGTERM
+    assert _interrupt._get_handler(signal.SIGTERM) == handler is not None  # JAX's own
     resumed = small_sweep(seeds=11, checkpoint=saved)
     flow.save(resumed, mine / "resumed.nc")
     print("mean loss", float(resumed.loss.mean()))

@@ -243,7 +243,7 @@ def test_a_python_callback_needs_trust(tmp_path):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_checkpoint_of_each_format_opens_whole_and_goes_on(version, tmp_path):
-    """Each was saved by `small_sweep(**EVERYTHING, epochs=2)`, beside its result. Never remake one."""
+    """Saved by `small_sweep(**EVERYTHING, epochs=2)`, beside its result. Never remake one."""
     folder = shutil.copytree(FIXTURES / f"checkpoint-{version}", tmp_path / "widths=[7,5]")
     resume = functools.partial(small_sweep, **EVERYTHING, checkpoint=folder, trust_checkpoint=True)
     if version == 1:

@@ -37,7 +37,6 @@ def assert_same_mean(values, other_mean):
     assert abs(values.mean() - other_mean) < 3 * values.std() * np.sqrt(2 / 50)
 
 
-@pytest.mark.slow
 def test_mlp1_reaches_two_bits_in_about_half_the_seeds():
     before, after = synthetic_sweep((8, 6, 2), jax.nn.relu)
     assert_same_mean(before.i_x, 0.41)

@@ -18,7 +18,6 @@ from jaxgibbs import flow
 from jaxgibbs.flow import _folder
 from support import small_sweep
 
-pytestmark = pytest.mark.slow
 CHILD = Path(__file__).with_name("child.py")
 PATIENCE = 240
 
@@ -94,20 +93,23 @@ def test_a_sweep_that_is_killed_again_and_again_gives_the_unbroken_result(start,
     assert not drafts()
 
 
-def test_another_process_holds_the_folder_until_ctrl_c_stops_it(start, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_another_process_holds_the_folder_until_a_signal_stops_it(number, start, tmp_path):
     saved = tmp_path / "saved"
     child = start(CHILD, "endless", tmp_path)
     wait_until(lambda: saved.exists() and saved_step(saved) == 0, child)
     with pytest.raises(OSError, match="Another sweep is using"):
         small_sweep(checkpoint=saved)
-    child.send_signal(signal.SIGINT)
+    child.send_signal(number)
     _, log = child.communicate(timeout=PATIENCE)
     assert "make the same call again" in log.splitlines()[-1]
-    assert saved_step(saved) > 0
+    assert len(list(saved.glob("seeds-*"))) == 2
     found = small_sweep(checkpoint=saved, epochs=0)
     xr.testing.assert_allclose(found, small_sweep(epochs=0), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_hosts_share_a_sweep_and_one_writes(start, tmp_path):
     port = free_port()
     children = [start(CHILD, "two_hosts", tmp_path, port, process) for process in range(2)]
@@ -129,6 +131,7 @@ def test_two_hosts_share_a_sweep_and_one_writes(start, tmp_path):
     xr.testing.assert_allclose(longer, small_sweep(seeds=11, epochs=4), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_command_joins_a_slurm_job(start, tmp_path):
     port = free_port()
     job = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2"}

@@ -89,6 +89,7 @@ def test_the_gradient_of_the_evidence_survives_jit(scale):
     assert_allclose(jax.jit(jax.grad(evidence, (0, 1)))(2.0, 0.5), expected, rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_second_derivatives_in_alpha_are_right_or_nan():
     hessian, prior = np.array([[3.0, 1], [1, 2]]), gaussian.from_covariance(np.zeros(2), 1.0)
 
@@ -104,7 +105,17 @@ def test_second_derivatives_in_alpha_are_right_or_nan():
     assert_allclose(slopes(0.5)[1], second, rtol=1e-4)
     assert_allclose(slopes(1.0), (c**2 / 4, np.nan), rtol=1e-4)
 
-    curvature = posterior.gauss_newton(NET, NET.init(KEY, X), TRAIN, structure="kernel")
+    def relative_entropy(alpha):
+        schedule, scales = multiscale.schedule(1.0, alpha, 2), gaussian.decimation((1, 1))
+        found = multiscale.min_relative_entropy(
+            gaussian.Quadratic(hessian), prior, schedule, scales
+        )
+        return multiscale.relative_entropy(found.distribution, prior, schedule, scales)
+
+    assert np.isfinite(jax.vmap(jax.grad(relative_entropy))(np.array([0.5, 1]))).tolist() == [1, 0]
+
+    net = networks.mlp((2, 3))
+    curvature = posterior.gauss_newton(net, net.init(KEY, X), TRAIN, structure="kernel")
 
     def evidence(alpha):
         return posterior.log_evidence(posterior.gibbs(curvature, prior_variance=0.01, alpha=alpha))
