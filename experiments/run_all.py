@@ -1,8 +1,11 @@
 """Runs every experiment and then the verdicts. Run it again, and it goes on where it stopped."""
 
-import subprocess
+import runpy
 import sys
 from pathlib import Path
+
+import jax
+import matplotlib.pyplot as plt
 
 from common.options import parse
 
@@ -26,18 +29,20 @@ SCRIPTS = [
 
 def run(name: str) -> None:
     print(f"== {name}", flush=True)
-    script = Path(__file__).with_name(f"{name}.py")
-    with subprocess.Popen([sys.executable, script, *sys.argv[1:]]) as child:
-        try:
-            child.wait()
-        except KeyboardInterrupt:
-            child.wait()  # Ctrl-C reached it too, and it is saving
-            sys.exit("Stopped. The same command goes on from here.")
-    if child.returncode:
-        sys.exit(f"{name} failed. The same command goes on from here.")
+    try:
+        runpy.run_path(str(Path(__file__).with_name(f"{name}.py")), run_name="__main__")
+    except KeyboardInterrupt:
+        sys.exit("Stopped. The same command goes on from here.")
+    except Exception as error:
+        error.add_note(f"{name} failed. The same command goes on from here.")
+        raise
+    # The next script starts as it would by itself, and with the memory free again.
+    jax.config.update("jax_enable_x64", in_float64)
+    jax.clear_caches()
+    plt.close("all")
 
 
-options = parse(__doc__)
+options, in_float64 = parse(__doc__), jax.config.jax_enable_x64
 options.resume.mkdir(exist_ok=True)
 settings = f"scale {options.scale}, seeds {options.seeds}, epochs {options.epochs}"
 for name in SCRIPTS:

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import socket
@@ -16,6 +17,8 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
 )
 hypothesis.settings.load_profile("seeded")
+# Keeps what is traced for another backend apart in JAX's caches.
+PRETENDED_BACKEND = jax.make_user_context()
 
 
 def pytest_addoption(parser):
@@ -89,12 +92,22 @@ def float64():
 def as_if_on(monkeypatch):
     """Makes the package take the branches that it takes on another backend."""
 
-    def pretend(backend):
-        monkeypatch.setattr(jax, "default_backend", lambda: backend)
-        jax.clear_caches()
+    with contextlib.ExitStack() as stack:
 
-    yield pretend
-    jax.clear_caches()
+        def pretend(backend):
+            monkeypatch.setattr(jax, "default_backend", lambda: backend)
+            stack.enter_context(PRETENDED_BACKEND(backend))
+
+        yield pretend
+
+
+@pytest.fixture
+def optimized():
+    """Compiles as for users. That is the quicker way for a test that runs long."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(scope="session")

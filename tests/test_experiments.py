@@ -47,12 +47,12 @@ def test_one_command_runs_them_all_and_goes_on_where_it_stopped(tmp_path):
         found, committed = (pd.read_csv(each / f"{name}.csv") for each in (output, COMMITTED))
         np.testing.assert_allclose(found, committed[: len(found)], atol=tolerance)
 
-    table = output / "weight-conditions.csv"
+    table = output / "regularizer.csv"
     unbroken = table.read_text()
     table.unlink()
-    (output / ".resume" / "weight_conditions.finished").unlink()
+    (output / ".resume" / "regularizer.finished").unlink()
     started = re.findall(r"^== (\w+)$", run("run_all", *quick), re.M)
-    assert started == ["weight_conditions", "verdicts"]
+    assert started == ["regularizer", "verdicts"]
     assert table.read_text() == unbroken
 
 

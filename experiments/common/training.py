@@ -1,5 +1,6 @@
 """Lan & Barner's networks, and how they are trained."""
 
+import functools
 from typing import Any
 
 import jax
@@ -29,6 +30,7 @@ MLP = {
 }
 
 
+@functools.cache
 def with_softmax(net: networks.Network) -> networks.Network:
     """The same network with the layer "softmax", which is the paper's output layer."""
 

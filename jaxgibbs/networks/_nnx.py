@@ -63,7 +63,8 @@ def from_nnx(
     """
     from flax import nnx
 
-    example = _instance(model, jax.random.key(0))
+    # Only its structure counts, and this kind of key compiles fastest.
+    example = _instance(model, jax.random.key(0, impl="unsafe_rbg"))
     blueprint = Blueprint.of(example)
 
     def mode(given: Any, option: str, *, training: bool) -> _Mode:

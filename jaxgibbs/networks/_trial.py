@@ -40,7 +40,7 @@ def passes_trial(
     x = max(inputs.values(), key=len)
     if variables is None:
         fresh = net.init(jax.random.key(0), x[:1])
-        variables = {**fresh, "params": jax.tree.map(_away_from_zero, fresh["params"])}
+        variables = {**fresh, "params": jax.tree.map(_stand_in, fresh["params"])}
     for split, each in inputs.items():
         _lookups.require_inside_tables(require, net, variables, each, f"The {split} inputs")
     few = x[np.linspace(0, len(x) - 1, _TRIED_EXAMPLES).astype(int)]
@@ -54,8 +54,12 @@ def passes_trial(
     return jnp.array(True)
 
 
-def _away_from_zero(weights: jax.Array) -> jax.Array:
-    if not jnp.issubdtype(weights.dtype, jnp.floating):
-        return weights
-    signs = jnp.where(weights == 0, _reals.signs(weights.shape, weights.dtype), jnp.sign(weights))
-    return jnp.where(abs(weights).max(initial=0) < _NEARLY_ZERO, signs / 2, weights)
+def _stand_in(initial: jax.Array) -> jax.Array:
+    """Weights that hide no branch. Drawing the true matrices would also take seconds to compile."""
+    if not jnp.issubdtype(initial.dtype, jnp.floating) or not initial.size:
+        return initial
+    signs = _reals.signs(initial.shape, initial.dtype)
+    if initial.ndim > 1:
+        return signs / (initial.size / initial.shape[-1]) ** 0.5
+    signs = jnp.where(initial == 0, signs, jnp.sign(initial))
+    return jnp.where(abs(initial).max() < _NEARLY_ZERO, signs / 2, initial)

@@ -21,6 +21,8 @@ _MOST_DRAWS_AT_ONCE = 64
 _STEP_ROUNDINGS = 4
 # A variance that is off by 1% moves a probability by about 0.001, so it may be this much rougher.
 _GAPS_LEEWAY = 10
+# With many classes, the examples go in parts whose logits have this many covariances in all.
+_MOST_COVARIANCES = 2**27
 
 Link = Literal["integral", "probit"]
 
@@ -89,7 +91,15 @@ def predict(post: Posterior, x: Any, *, link: Link = "integral") -> Prediction:
     """
     post = _posterior.checked(post)
     require_link(link)
-    return _predict(post, post.model.checked_inputs(x, "The inputs"), joint=is_joint(post, link))
+    x, joint = post.model.checked_inputs(x, "The inputs"), is_joint(post, link)
+    rows = max(_MOST_COVARIANCES // post.model.layout.outputs**2, 1) if joint else len(x)
+    if len(x) <= rows:
+        return from_moments(post.model.likelihood, moments(post, x, 0, joint=joint))
+    parts = [
+        from_moments(post.model.likelihood, moments(post, x[at : at + rows], at, joint=joint))
+        for at in range(0, len(x), rows)
+    ]
+    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
 
 
 def require_link(link: Any) -> None:
@@ -114,6 +124,7 @@ def predict_by_sampling(key: jax.Array, post: Posterior, x: Any, *, draws: int =
     return _predict_by_sampling(_checks.single_key(key), post, x, draws=draws)
 
 
+@functools.partial(jax.jit, static_argnames="points")
 def from_moments(likelihood: Likelihood, moments: Moments, points: int | None = None) -> Prediction:
     mean, variance, roots = moments
     if isinstance(likelihood, Normal):
@@ -145,33 +156,18 @@ def fold_draws(key: jax.Array, post: Posterior, draws: int, add: Any, state: Any
 
 
 @guarded
-def moments(require: Require, post: Posterior, x: jax.Array, *, joint: bool) -> Moments:
-    classes = post.model.layout.outputs
-    _memory.require_on_device(
-        2 * joint * len(x) * classes**2 * post.weights.itemsize,
-        f"The covariances of {classes:,} logits for {len(x):,} examples",
-        'Use fewer examples, or link="probit".',
-    )
-    return _through_moments(require, post, x, joint, lambda found: found)
-
-
-@guarded
-def _predict(require: Require, post: Posterior, x: jax.Array, *, joint: bool) -> Prediction:
-    likelihood = post.model.likelihood
-    if not joint:
-        return from_moments(likelihood, _through_moments(require, post, x, False, lambda m: m))
-    return _through_moments(require, post, x, True, functools.partial(from_moments, likelihood))
-
-
-def _through_moments(
-    require: Require, post: Posterior, x: jax.Array, joint: bool, finish: Any
-) -> Any:
-    """`finish` takes each batch's moments, so that the covariances of all need never be held."""
+def moments(require: Require, post: Posterior, x: jax.Array, first: int, *, joint: bool) -> Moments:
+    """`first` is the number by which an error names the first example."""
     _posterior.require_valid(require, post)
     post.model.require_known_tokens(require, x)
     model, outputs = post.model, post.model.layout.outputs
+    _memory.require_on_device(
+        2 * joint * len(x) * outputs**2 * post.weights.itemsize,
+        f"The covariances of {outputs:,} logits for {len(x):,} examples",
+        'Use fewer examples, or link="probit".',
+    )
 
-    def of_batch(x: jax.Array) -> tuple[Any, list[jax.Array]]:
+    def of_batch(x: jax.Array) -> tuple[Moments, list[jax.Array]]:
         blocks, mean = _jacobian.linearize(model, lambda z: (jnp.eye(outputs), z), x)
         mean_error = jnp.zeros_like(mean)
         if post.weights_error is not None:
@@ -191,12 +187,12 @@ def _through_moments(
             )
             roots, gaps_error = _softmax_integral.roots(*of_gaps)
             variance_error = jnp.maximum(variance_error, gaps_error / _GAPS_LEEWAY)
-        return finish(Moments(mean, variance, roots)), [mean_error, variance_error]
+        return Moments(mean, variance, roots), [mean_error, variance_error]
 
     numbers = _jacobian.numbers_per_example(model.layout, outputs) + 4 * joint * outputs**2
     rows = _batches.automatic_batch(len(x), numbers + outputs * post.spread.numbers_per_row)
     found, (mean_error, variance_error) = _sums.map_over_chunks(of_batch, x, rows=rows)
-    _require_finite(require, found.mean, found.variance)
+    _require_finite(require, found.mean, found.variance, first)
     _refusal.require_accurate(require, variance_error, "a predicted variance")
     # A mean can be zero, so it is judged beside its own spread and the other means.
     size = abs(found.mean) + jnp.sqrt(found.variance) + abs(found.mean).mean()
@@ -235,6 +231,6 @@ def _predict_by_sampling(
     return prediction
 
 
-def _require_finite(require: Require, mean: jax.Array, variance: jax.Array) -> None:
+def _require_finite(require: Require, mean: jax.Array, variance: jax.Array, first: int = 0) -> None:
     finite = (jnp.isfinite(mean) & jnp.isfinite(variance)).all(axis=1)
-    require(finite, "The prediction for example {} is not finite.", finite.argmin())
+    require(finite, "The prediction for example {} is not finite.", first + finite.argmin())

@@ -54,11 +54,13 @@ def log_probabilities(mean: jax.Array, roots: jax.Array, points: int) -> jax.Arr
 
     @jax.checkpoint
     def of_example(mean: jax.Array, root: jax.Array) -> jax.Array:
-        logits = jax.nn.log_softmax(mean)[:, None] + jnp.pad(root, [(1, 0), (0, 0)]) @ normals
+        logits = jax.nn.log_softmax(mean)[:, None] + jnp.matmul(
+            jnp.pad(root, [(1, 0), (0, 0)]), normals, precision="highest"
+        )
         peaks = jax.lax.stop_gradient(logits.max(axis=0, keepdims=True))
         weights = jnp.exp(logits - peaks)
         totals = weights.sum(axis=0)
-        found = weights @ (1 / totals) / points
+        found = jnp.matmul(weights, 1 / totals, precision="highest") / points
         # Where that underflows, Jensen's lower bound keeps the logarithm finite.
         bound = jax.nn.log_softmax(mean) - (peaks[0] + jnp.log(totals)).mean()
         lost = found < jnp.finfo(found.dtype).tiny ** 0.5

@@ -172,7 +172,7 @@ def _try(
         post = solve(trials[0])
         if examples is None:
             return trials[0]._replace(loss=-float(_posterior.log_evidence(post)))
-        moments = _predict.moments(post, examples.x, joint=_predict.is_joint(post, link))
+        moments = _predict.moments(post, examples.x, 0, joint=_predict.is_joint(post, link))
     # QR is needed only where Cholesky is too ill-conditioned, and may not fit in memory.
     except (IllConditionedError, OvershootError, MemoryError):
         return trials[0]

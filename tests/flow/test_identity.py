@@ -173,6 +173,7 @@ def with_key(seed):
         ("estimators", "estimators", with_key),
     ],
 )
+@pytest.mark.newest
 def test_any_change_to_a_function_is_noticed_and_a_new_copy_is_not(cause, option, make):
     first, again, other = (identity(**{option: make(value)}) for value in (2, 2, 3))
     assert _identity.compare(first, again) == ([], [])
@@ -180,6 +181,7 @@ def test_any_change_to_a_function_is_noticed_and_a_new_copy_is_not(cause, option
     assert difference.startswith(cause)
 
 
+@pytest.mark.newest
 def test_the_names_of_helpers_and_debug_prints_do_not_matter():
     def penalty(helper):
         def noisy(variables, layers, y):
@@ -242,6 +244,7 @@ def test_a_python_callback_needs_trust(tmp_path):
 
 
 @pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.newest
 def test_a_checkpoint_of_each_format_opens_whole_and_goes_on(version, tmp_path):
     """Saved by `small_sweep(**EVERYTHING, epochs=2)`, beside its result. Never remake one."""
     folder = shutil.copytree(FIXTURES / f"checkpoint-{version}", tmp_path / "widths=[7,5]")

@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 from jaxgibbs import datasets, flow, networks
 from support import KEY, reference_bits, reference_layers
 
+pytestmark = pytest.mark.usefixtures("optimized")
+
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 

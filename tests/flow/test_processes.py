@@ -110,6 +110,7 @@ def test_another_process_holds_the_folder_until_a_signal_stops_it(number, start,
 
 
 @pytest.mark.slow
+@pytest.mark.newest
 def test_two_hosts_share_a_sweep_and_one_writes(start, tmp_path):
     port = free_port()
     children = [start(CHILD, "two_hosts", tmp_path, port, process) for process in range(2)]

@@ -7,6 +7,7 @@ import numpy as np
 from jaxgibbs import gaussian, multiscale
 
 
+@pytest.mark.newest
 def test_no_kernel_is_batched_on_a_cpu_even_where_the_default_is_a_gpu(as_if_on):
     """Two batched kernels at once can hang a 2-core machine. Whether they do is down to chance."""
 

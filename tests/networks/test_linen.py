@@ -111,6 +111,7 @@ def test_a_cnn_in_a_sweep_is_measured_in_evaluation_mode():
 
 
 @pytest.mark.parametrize("wrap", ["loop", "remat", "jit", "scan"])
+@pytest.mark.newest
 def test_sown_layers_come_in_call_order(wrap):
     module = Attention(wrap)
     net, own_variables = networks.from_linen(module), module.init(KEY, X)
@@ -231,6 +232,7 @@ def test_the_input_of_the_last_dense_is_always_a_layer(body):
 
 @pytest.mark.parametrize("wrap", [nn.remat, nn.jit])
 @pytest.mark.usefixtures("full_precision")
+@pytest.mark.newest
 def test_layers_are_read_inside_remat_and_jit(wrap):
     model = wrap(MLP)()
     variables = model.init(KEY, X)
@@ -280,6 +282,7 @@ def test_a_field_that_freezes_the_statistics_stays():
         trained(True, True)
 
 
+@pytest.mark.newest
 def test_weights_that_name_their_axes_train_and_form_the_same_scales():
     def model(initializer):
         return nn.Sequential([nn.Dense(n, kernel_init=initializer) for n in (1, 4, 3)])

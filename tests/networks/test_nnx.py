@@ -88,6 +88,7 @@ def test_a_function_gives_fresh_weights_and_an_instance_keeps_its_own():
     assert_array_equal(kernels(model), [model.head.kernel[...]] * 2)
 
 
+@pytest.mark.newest
 def test_training_drops_out_and_updates_statistics_and_measuring_does_neither():
     model = CNN(nnx.Rngs(0))
     net = networks.from_nnx(model)
@@ -123,6 +124,7 @@ def test_a_cnn_in_a_sweep_is_measured_in_evaluation_mode():
 
 @pytest.mark.parametrize("wrap", ["loop", "remat", "scan"])
 @pytest.mark.usefixtures("full_precision")
+@pytest.mark.newest
 def test_sown_layers_come_in_call_order(wrap):
     net = networks.from_nnx(lambda rngs: Residual(wrap, True, rngs))
     variables = net.init(KEY, X)
@@ -211,6 +213,7 @@ class InOrder(nnx.Module):
 
 
 @pytest.mark.parametrize("hold", [nnx.Dict, nnx.data, None])
+@pytest.mark.newest
 def test_layers_run_in_the_models_own_order(hold):
     model = InOrder(hold, nnx.Rngs(0))
     variables = networks.nnx_variables(model)
@@ -231,6 +234,7 @@ class Indirect(nnx.Module):
 @pytest.mark.parametrize(
     "wrap", [lambda model: lambda x: model.linear(x), lambda model: model.linear.__call__]
 )
+@pytest.mark.newest
 def test_a_model_whose_copy_computes_something_else_is_refused_and_left_as_it_was(wrap):
     model = Indirect(wrap, nnx.Rngs(0))
     before = model(X)
@@ -242,6 +246,7 @@ def test_a_model_whose_copy_computes_something_else_is_refused_and_left_as_it_wa
     assert_array_equal(model(X), before)
 
 
+@pytest.mark.newest
 def test_a_frozen_layer_stays_frozen_and_a_wholly_frozen_model_is_asked_about():
     def trained(model, **options):
         net = networks.from_nnx(model, **options)

@@ -80,6 +80,7 @@ def test_logits_that_are_small_or_bounded_pass(head):
 
 
 @pytest.mark.parametrize(("head", "argument"), [(nn.sigmoid, "p"), (jnp.ravel, "z")])
+@pytest.mark.newest
 def test_the_advice_for_one_output_gives_the_true_loss(head, argument):
     model, y = compact(lambda self, x: head(nn.Dense(1, use_bias=False)(x))), Y % 2
     variables = {"params": {"Dense_0": {"kernel": KERNEL[:, :1]}}}
@@ -117,6 +118,7 @@ def test_a_network_that_mixes_examples_is_refused_where_chunks_would_change_it(m
         flow.measure(net, net.init(KEY, X), blobs(600))
 
 
+@pytest.mark.newest
 def test_mixing_is_refused_in_any_split_and_under_a_trace_and_is_measured_in_a_small_split():
     net, (x, y) = mixing(MIXES["norm"]), blobs(600)
     variables = net.init(KEY, X)
@@ -172,6 +174,7 @@ TOKENS, LABELS = np.array([[1, 2], [0, 9]]), np.arange(2)
 
 
 @pytest.mark.parametrize("call", LOOKUPS.values(), ids=LOOKUPS)
+@pytest.mark.newest
 def test_a_token_outside_its_table_is_named(call):
     net = networks.from_linen(compact(call))
     variables = net.init(KEY, TOKENS)

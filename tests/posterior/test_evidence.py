@@ -12,7 +12,7 @@ from scipy import special
 import jaxgibbs
 from jaxgibbs import gaussian, multiscale, networks, posterior
 from jaxgibbs.posterior import _dense, _predict
-from support import KEY, NET, TEST, TRAIN
+from support import KEY, TEST, TRAIN
 
 X, Y = TRAIN
 LINEAR = networks.from_linen(nn.Dense(3, use_bias=False))
@@ -73,6 +73,7 @@ def test_only_ill_conditioning_is_taken_for_ill_conditioning(monkeypatch):
 
 
 @pytest.mark.parametrize("scale", [1.0, 1000.0], ids=["by Cholesky", "by QR"])
+@pytest.mark.newest
 def test_the_gradient_of_the_evidence_survives_jit(scale):
     """Inputs (scale, scale, 0) make a Hessian whose one eigenvalue is 200 scale^2 / noise."""
     net, x = networks.from_linen(nn.Dense(1, use_bias=False)), np.tile([scale, scale, 0], (100, 1))

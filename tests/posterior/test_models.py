@@ -109,6 +109,7 @@ def test_the_posterior_is_that_of_the_whole_jacobian(name, structure):
     assert_allclose(posterior.predict(post, x)[:2], expected, rtol=1e-3, atol=2e-4)
 
 
+@pytest.mark.newest
 def test_kronecker_is_exact_for_a_convolution_whose_positions_are_the_outputs():
     def apply(variables, x):
         p = variables["params"]
@@ -154,6 +155,7 @@ def test_frozen_leaves_and_statistics_stay_and_cost_nothing():
         ),
     ],
 )
+@pytest.mark.newest
 def test_scales_follow_the_calls_and_a_norm_joins_the_layer_before(name, modules):
     net, x, _ = MODELS[name]
     groups = traced_groups(net, trained(name), x)

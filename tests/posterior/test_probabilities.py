@@ -23,6 +23,7 @@ def by_monte_carlo(means, covariances):
 
 
 @pytest.mark.parametrize("prior_variance", [1.0, 1e5])
+@pytest.mark.newest
 def test_variance_that_all_logits_share_moves_no_probability(prior_variance):
     x, y = TRAIN[0], TRAIN[1] % 2
     kernel, bias = np.float32([[0, -1], [0, 2], [0, -1], [0, 0]]), np.zeros(2, np.float32)
