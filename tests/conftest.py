@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import signal
 import socket
 
 import hypothesis
@@ -26,6 +27,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell ignores Ctrl-C for what it starts in the background, and some tests press it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Two workers' BLAS threads would spin against each other.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # Tracing makes many lasting objects, which frequent collections would walk again and again.

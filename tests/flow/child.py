@@ -10,8 +10,6 @@ import pytest
 
 job, folder, *cluster = sys.argv[1:]
 folder = Path(folder)
-# A shell ignores Ctrl-C for what it starts in the background.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 jax.config.update("jax_num_cpu_devices", 2)
 # A process that is started again need not compile again.
 jax.config.update("jax_compilation_cache_dir", None if cluster else str(folder / "compiled"))
