@@ -30,6 +30,13 @@ def saving_all_the_time():
 
 
 def endless():
+    advance = _groups.Groups.advance
+
+    def tell_and_advance(*arguments, **options):
+        (folder / "training").touch()
+        return advance(*arguments, **options)
+
+    _groups.Groups.advance = tell_and_advance
     small_sweep(epochs=10**8, measure_at=[0, 4 * 10**8], checkpoint=folder / "saved")
 
 

@@ -98,13 +98,13 @@ def test_a_sweep_that_is_killed_again_and_again_gives_the_unbroken_result(start,
 def test_another_process_holds_the_folder_until_a_signal_stops_it(number, start, tmp_path):
     saved = tmp_path / "saved"
     child = start(CHILD, "endless", tmp_path)
-    wait_until(lambda: saved.exists() and saved_step(saved) == 0, child)
+    wait_until((tmp_path / "training").exists, child)
     with pytest.raises(OSError, match="Another sweep is using"):
         small_sweep(checkpoint=saved)
     child.send_signal(number)
     _, log = child.communicate(timeout=PATIENCE)
     assert "make the same call again" in log.splitlines()[-1]
-    assert len(list(saved.glob("seeds-*"))) == 2
+    assert saved_step(saved) > 0
     found = small_sweep(checkpoint=saved, epochs=0)
     xr.testing.assert_allclose(found, small_sweep(epochs=0), atol=1e-5)
 

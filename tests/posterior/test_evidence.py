@@ -55,6 +55,16 @@ def test_tuning_does_not_climb_an_expansion_that_falls_without_end():
     assert tune(TEST, prior_variances=1e3, temperatures=1).posterior.temperature == 0
 
 
+def test_evidence_that_still_rises_towards_refused_priors_has_no_best():
+    """The network is right with confidence, so the expansion lets a prior pull it to zero."""
+    labels = (X @ CONFIDENT["params"]["kernel"]).argmax(axis=1)
+    curvature = posterior.gauss_newton(LINEAR, CONFIDENT, (X, labels))
+    tune = functools.partial(posterior.tune, curvature, solver=posterior.gibbs)
+    assert posterior.log_evidence(tune(prior_variances=100).posterior) < 0
+    with pytest.raises(ValueError, match="expansion of the loss does not hold"):
+        tune(prior_variances=[0.01, 100])
+
+
 def test_only_ill_conditioning_is_taken_for_ill_conditioning(monkeypatch):
     def fail(*arguments, **options):
         calls.append(arguments)
