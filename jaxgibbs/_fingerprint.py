@@ -42,7 +42,12 @@ def of_function(function: Callable[..., Any], *arguments: Any) -> Fingerprint:
         text = traced.lower(lowering_platforms=("cpu",)).as_text()
     except NotImplementedError:  # a kernel that exists only for an accelerator
         return Fingerprint("", complete=False)
-    return Fingerprint(_checksum_of_module(text), complete=not calls_python)
+    checksum = _checksum_of_module(text)
+    # JAX may make arguments of large constants, whose values are then not in the text.
+    if "jax.const" in text:
+        constants = map(of_array, _jaxprs.captured_arrays(traced.jaxpr))
+        checksum = _checksum(" ".join([checksum, *constants]).encode())
+    return Fingerprint(checksum, complete=not calls_python)
 
 
 def _abstract(leaf: Any) -> Any:

@@ -3,6 +3,7 @@ import gc
 import os
 import signal
 import socket
+from pathlib import Path
 
 import hypothesis
 import jax
@@ -47,6 +48,15 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     # The longest go first, so that no worker is left with one of them at the end.
     items.sort(key=lambda item: item.get_closest_marker("examples") is None)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_programs():
+    """Linux allows a process 65,530 memory maps, and each compiled program holds several."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)

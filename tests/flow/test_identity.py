@@ -122,10 +122,18 @@ def with_slope(slope):
     return networks.mlp((7, 3), activation=activation)
 
 
-def one_weight_in_a_table(value):
-    table = np.append(np.ones(5000, np.float32), value)
-    weigh = jax.jit(lambda losses, y: losses * jnp.asarray(table)[y])
+def one_weight_in_a_table(value, inside=jax.jit):
+    table = np.array([1] * 5000 + [value], np.float32)
+    weigh = inside(lambda losses, y: losses * jnp.asarray(table)[y])
     return lambda z, y: weigh(optax.softmax_cross_entropy_with_integer_labels(z, y), y)
+
+
+def in_a_loop(function):
+    return lambda *rows: jax.lax.map(lambda row: jax.jit(function)(*row), rows)
+
+
+def in_a_branch(function):
+    return lambda losses, y: jax.lax.cond(y[0] > 9, function, lambda losses, _: losses, losses, y)
 
 
 def drawn_with(scale):
@@ -157,7 +165,10 @@ def with_key(seed):
     [
         ("the penalty", "penalty", unreached),
         ("the probe 'mine'", "probes", lambda v: {"mine": unreached(v)}),
-        ("the loss", "loss", one_weight_in_a_table),
+        *[
+            ("the loss", "loss", functools.partial(one_weight_in_a_table, inside=inside))
+            for inside in (lambda function: function, jax.jit, in_a_loop, in_a_branch)
+        ],
         ("the network's initialiser", "net", drawn_with),
         ("the network in training", "net", with_slope),
         ("the network in training", "net", lambda v: networks.from_linen(Noisy(rate=1 / v))),

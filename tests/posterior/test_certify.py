@@ -97,6 +97,7 @@ def test_coin_flips_cannot_be_certified_through_frozen_layers():
     assert honest.bound > 0.5
 
 
+@pytest.mark.newest
 def test_a_prior_mean_statistics_and_captured_weights_need_the_declaration():
     weights = {"w": np.ones(2, np.float32)}
     with pytest.raises(ValueError, match="the given prior_mean"):
