@@ -156,8 +156,11 @@ def _of_format_1(path: Path, manifest: dict[str, Any]) -> dict[str, np.ndarray]:
         tempfile.TemporaryDirectory() as scratch,
         ocp.Checkpointer(handler, multiprocessing_options=alone) as reader,
     ):
-        # Orbax misreads a path that holds a bracket or a backslash.
-        return reader.restore(shutil.copytree(path, Path(scratch, "entry"))) | empty
+        # Orbax misreads a path that holds a bracket or a backslash, and when saving there it left
+        # out the top index. The first process's own store, which has every array, stands in.
+        copy = shutil.copytree(path / "ocdbt.process_0", Path(scratch, "entry"))
+        shutil.copy(path / "_METADATA", copy)
+        return reader.restore(copy) | empty
 
 
 def _require_intact(path: Path, manifest: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """A checkpoint answers only for the sweep that made it."""
 
 import functools
+import json
 import re
 import shutil
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 import xarray as xr
 
 from jaxgibbs import flow, information, networks
-from jaxgibbs.flow import _identity, _job
+from jaxgibbs.flow import _folder, _identity, _job
 from support import EVERYTHING, KEY, NET, SMALL, TEST, TRAIN, Noisy, contents, small_sweep
 
 X, Y = TRAIN
@@ -267,3 +268,15 @@ def test_a_checkpoint_of_each_format_opens_whole_and_goes_on(version, tmp_path):
     found, fresh = resume(), small_sweep(**EVERYTHING)
     xr.testing.assert_allclose(*(each.sel(estimator="gibbs") for each in (found, fresh)), atol=1e-4)
     xr.testing.assert_equal(resume(trust_checkpoint=False), found)
+
+
+def test_format_1_opens_without_the_index_that_a_bracket_in_its_path_cost_it(tmp_path):
+    whole = FIXTURES / "checkpoint-1"
+    [entry] = _folder.newest(whole)
+    saved = shutil.copytree(whole / entry.name, tmp_path / entry.name)
+    manifest = json.loads((saved / "jaxgibbs.json").read_text())
+    for lost in [saved / "manifest.ocdbt", *saved.glob("d/*")]:
+        lost.unlink()
+        del manifest["sha256"][lost.relative_to(saved).as_posix()]
+    (saved / "jaxgibbs.json").write_text(json.dumps(manifest))
+    np.testing.assert_equal(_folder.read(tmp_path, entry), _folder.read(whole, entry))
