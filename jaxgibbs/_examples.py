@@ -20,11 +20,18 @@ class Examples(NamedTuple):
     y: jax.Array
 
 
-def checked_inputs(data: Any, split: str) -> jax.Array:
-    """The inputs of a pair `(x, y)`. Integers stay integers, as an embedding needs them."""
+def checked_inputs(data: Any, split: str, *, like: Any = None) -> jax.Array:
+    """The inputs of a pair `(x, y)`. Integers stay integers, as an embedding needs them.
+
+    A DataFrame with the same columns as `like` takes their order.
+    """
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise TypeError(f"{split} must be a pair (inputs, labels), but is a {type(data).__name__}.")
-    return checked_rows(data[0], f"The {split} inputs")
+    x = data[0]
+    own, wanted = (list(getattr(each, "columns", ())) for each in (x, like))
+    if own != wanted and set(own) == set(wanted):
+        x = x[wanted]
+    return checked_rows(x, f"The {split} inputs")
 
 
 def checked_rows(value: Any, name: str) -> jax.Array:

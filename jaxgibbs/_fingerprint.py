@@ -45,9 +45,22 @@ def of_function(function: Callable[..., Any], *arguments: Any) -> Fingerprint:
     checksum = _checksum_of_module(text)
     # JAX may make arguments of large constants, whose values are then not in the text.
     if "jax.const" in text:
-        constants = map(of_array, _jaxprs.captured_arrays(traced.jaxpr))
+        constants = map(of_array, _jaxprs.constants(traced.jaxpr))
         checksum = _checksum(" ".join([checksum, *constants]).encode())
     return Fingerprint(checksum, complete=not calls_python)
+
+
+def of_trace(function: Callable[..., Any], *arguments: Any) -> str:
+    """Quicker than `of_function` and fit for use under a trace, but good for one process only."""
+
+    def numbers(*arguments: Any) -> list[Any]:
+        leaves = jax.tree.leaves(function(*arguments))
+        return [leaf for leaf in leaves if isinstance(leaf, jax.Array | np.generic | float | int)]
+
+    traced = jax.make_jaxpr(numbers)(*arguments)
+    known = (each for each in _jaxprs.constants(traced) if not _checks.is_traced(each))
+    text = re.sub(r" at 0x\w+", "", str(traced))
+    return _checksum(" ".join([text, *map(of_array, known)]).encode())
 
 
 def _abstract(leaf: Any) -> Any:

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.extend.core as jax_core
-import numpy as np
 
 # Calls that change nothing about what is computed. Their names differ between versions of JAX.
 _TRANSPARENT = ("jit", "pjit", "closed_call", "remat", "remat2", "checkpoint")
@@ -30,16 +29,16 @@ def inner_equations(equation: Any) -> Iterator[Any]:
         yield from all_equations(inner)
 
 
-def captured_arrays(closed: Any) -> Iterator[Any]:
-    """Those of a closed program and of its loops, branches and calls, in order. No scalars."""
+def constants(closed: Any) -> Iterator[Any]:
+    """Those of a closed program and of its loops, branches and calls, in order."""
     jaxpr = getattr(closed, "jaxpr", closed)
     atoms = [*(atom for equation in jaxpr.eqns for atom in equation.invars), *jaxpr.outvars]
     literals = [atom.val for atom in atoms if isinstance(atom, jax_core.Literal)]
-    yield from filter(np.ndim, [*getattr(closed, "consts", ()), *literals])
+    yield from [*getattr(closed, "consts", ()), *literals]
     for equation in jaxpr.eqns:
         for inner in jax.tree.leaves(dict(equation.params)):
             if hasattr(inner, "eqns"):
-                yield from captured_arrays(inner)
+                yield from constants(inner)
 
 
 def needed(jaxpr: Any) -> list[Any]:

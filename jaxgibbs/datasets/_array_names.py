@@ -1,6 +1,7 @@
 """Which of an archive's arrays are the inputs and the labels of which split."""
 
 import collections
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 # Names are compared in lower case and without separators. np.savez(path, x, y) writes arr_0, arr_1.
 _ROLES = {"x": "x", "images": "x", "arr0": "x", "y": "y", "labels": "y", "arr1": "y"}
 _SPLITS = {"": "train", "tr": "train", "training": "train", "te": "test", "testing": "test"}
-_SPLIT_WORDS = re.compile(r"(?<![a-z])[xy]?(test|holdout|heldout|valid|e?val(?![a-z]))")
+_SPLIT_WORDS = re.compile(r"(?<![a-z])[xy]?(test|holdout|heldout|valid|(e?val|dev|ood)(?![a-z]))")
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -30,7 +31,7 @@ def of_splits(shapes: Shapes, path: Path) -> dict[str, tuple[str, str]]:
     def is_split(split: str) -> bool:
         """Arrays such as x_mean and y_mean are none."""
         x, y = (found[split, role] for role in "xy")
-        like_inputs = x and len(shapes[x[0]]) == len(shapes[names["train"][0]])
+        like_inputs = x and _alike(shapes[x[0]], shapes[names["train"][0]])
         return split == "test" or bool(
             like_inputs and y and shapes[x[0]][:1] == shapes[y[0]][:1] > (1,)
         )
@@ -52,19 +53,28 @@ def of_splits(shapes: Shapes, path: Path) -> dict[str, tuple[str, str]]:
     return names
 
 
+def _alike(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    return len(shape) == len(other) or math.prod(shape[1:]) == math.prod(other[1:])
+
+
 def _require_none_dropped(shapes: Shapes, names: Mapping[str, tuple[str, str]], path: Path) -> None:
     read = {name for pair in names.values() for name in pair}
     unread = {
         name: shape for name, shape in shapes.items() if name not in read and shape[:1] > (1,)
     }
-    x_shape = shapes[names["train"][0]]
+    example = shapes[names["train"][0]][1:]
+    size = math.prod(example)
 
     def looks_like_a_split(name: str, shape: tuple[int, ...]) -> bool:
-        has_labels = any(other != name and each[0] == shape[0] for other, each in unread.items())
-        like_inputs = len(shape) > 1 and shape[1:] == x_shape[1:]
-        return bool(_SPLIT_WORDS.search(name.lower())) or (
-            like_inputs and (has_labels or len(shape) > 2)
-        )
+        if _SPLIT_WORDS.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()):
+            return True
+        # A square matrix is taken for a covariance, and the vector beside it for a mean.
+        if len(shape) < 2 or shape == (size, size):
+            return False
+        lengths = {each[0] for other, each in unread.items() if other != name}
+        # Its examples may be flattened, or lie along the last axis.
+        labelled = any(n in lengths and math.prod(shape) == n * size for n in (shape[0], shape[-1]))
+        return labelled or (len(shape) > 2 and shape[1:] == example)
 
     if stray := [name for name, shape in unread.items() if looks_like_a_split(name, shape)]:
         raise ValueError(

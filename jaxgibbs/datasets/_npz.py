@@ -16,7 +16,8 @@ def from_npz(path: PathLike, *, ignore: Iterable[str] = ()) -> tuple[Split, Spli
     """Reads `x` and `y`, and `x_test` and `y_test` if present, from an `.npz` file.
 
     Images of bytes (uint8, with three or more axes) are scaled to [0, 1], as in the other readers,
-    and the other split follows them. Any other inputs are left as they are. Labels may be numbers,
+    and the other split follows them. So do whole numbers beside a split that was divided by 255.
+    Any other inputs are left as they are. Labels may be numbers,
     booleans or strings, and become 0, 1, ... in sorted order over both splits. Nothing is ever
     unpickled.
 
@@ -48,7 +49,7 @@ def read(path: Path, ignore: Iterable[str]) -> dict[str, Split]:
         raise _in_different_forms(path, labels)
     joined = np.concatenate(_of_one_type(labels, path))
     classes, indices = _labels.renumber(joined, f"The labels in {path}", fractions=True)
-    scaled = on_one_scale(inputs, path) if inputs["train"].ndim >= 3 else list(inputs.values())
+    scaled = on_one_scale(inputs, path)
     splits = list(map(NumberedSplit, scaled, np.split(indices, np.cumsum([*map(len, scaled)]))))
     for each in splits:
         each.classes = classes
@@ -68,9 +69,26 @@ def _of_one_type(labels: Mapping[str, np.ndarray], path: Path) -> list[np.ndarra
         found = given  # bytes that are no text
     floats = sorted({y.dtype for y in found if y.dtype.kind == "f"}, key=lambda d: d.itemsize)
     found = [y.astype(floats[0]) if y.dtype.kind == "f" else y for y in found]
-    if any(len(np.unique(a)) != len(np.unique(b)) for a, b in zip(given, found, strict=True)):
+    signs_beside_truth = any(y.dtype == bool for y in found) and np.concatenate(found).min() < 0
+    if _class_counts(given) != _class_counts(found) or signs_beside_truth:
         raise _in_different_forms(path, labels)
-    return found
+    return _in_one_spelling(found) if found[0].dtype.kind == "U" else found
+
+
+def _in_one_spelling(labels: list[np.ndarray]) -> list[np.ndarray]:
+    """Joins "a " to "a", "A" to "a" or "1.0" to "1", unless one split tells them apart."""
+    ways: list[Any] = [np.char.strip, np.char.lower, lambda y: y.astype(float)]
+    for respell in ways:
+        with contextlib.suppress(ValueError):
+            found = list(map(respell, labels))
+            after, before = _class_counts(map(np.concatenate, (found, labels)))
+            if after < before and _class_counts(found) == _class_counts(labels):
+                labels = found
+    return labels
+
+
+def _class_counts(labels: Iterable[np.ndarray]) -> list[int]:
+    return [len(np.unique(y)) for y in labels]
 
 
 def _in_different_forms(path: Path, names: Iterable[str]) -> ValueError:

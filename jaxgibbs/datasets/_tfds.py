@@ -58,4 +58,4 @@ def from_tfds(source: Any, *, features: tuple[str, str] | None = None) -> Split:
             )
         x[index] = row
         y.append(example[label_name])
-    return scale_pixels(x), np.asarray(y)
+    return scale_pixels(x, x.max()), np.asarray(y)

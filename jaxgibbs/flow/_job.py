@@ -11,13 +11,13 @@ import optax
 
 from jaxgibbs import _checks, _memory
 from jaxgibbs._examples import Examples, checked_examples, checked_inputs
-from jaxgibbs.flow import _arguments, _steps, _strips
+from jaxgibbs.flow import _arguments, _retrace, _steps, _strips
 from jaxgibbs.flow._describe import describe, state_names
 from jaxgibbs.flow._loss import mean_loss
 from jaxgibbs.flow._measure import STATIC, Measurement, after_trial, measure_examples
 from jaxgibbs.flow._plan import Plan, Probe, make_plan
 from jaxgibbs.networks import Variables
-from jaxgibbs.networks._network import checked_network
+from jaxgibbs.networks._network import FlaxNetwork, checked_network
 
 
 class Keys(NamedTuple):
@@ -215,7 +215,7 @@ def make_job(
     def checked_split(name: str, data: Any) -> Examples:
         # The training inputs are usually measured too, and need no second copy.
         shared = isinstance(data, tuple | list) and len(data) == 2 and data[0] is train[0]
-        inputs = x if shared else checked_inputs(data, name)
+        inputs = x if shared else checked_inputs(data, name, like=train[0])
         if inputs.shape[1:] != x.shape[1:]:
             raise ValueError(
                 f"Each {name} input has shape {inputs.shape[1:]}, but each training input has "
@@ -227,7 +227,7 @@ def make_job(
     measured = {name: checked_split(name, data) for name, data in splits.items()}
     needed = _memory.size_in_bytes(variables)
     _memory.require_on_device(needed, "One seed's weights", "Use a smaller network.")
-    return Job(
+    job = Job(
         train=training,
         splits=tuple(after_trial(plan, None, measured, training)),
         split_names=tuple(splits),
@@ -237,4 +237,18 @@ def make_job(
         batch_size=min(batch_size, len(x)),
         # Left to itself, JAX multiplies float32 with 10 bits on a GPU and 7 on a TPU.
         precision=jax.config.jax_default_matmul_precision or "highest",  # type: ignore[attr-defined]
+    )
+    plan = _retrace.as_of_now(plan, key, variables, job.splits[0])
+    plan = _retrace.with_trace(plan, _call_training_functions, job, key, variables)
+    return dataclasses.replace(job, plan=plan)
+
+
+def _call_training_functions(job: Job, key: jax.Array, variables: Variables) -> Any:
+    net, params, (x, y) = job.plan.net, variables["params"], job.train
+    x, y, plain = x[: job.batch_size], y[: job.batch_size], not isinstance(net, FlaxNetwork)
+    extras = {"value": jnp.ones(()), "grad": params, "value_fn": optax.tree.norm}
+    return (
+        plain and (net.init(key, x[:1]), net.train and net.train(key, variables, x)),
+        optimizer_update(job.optimizer, params, job.optimizer.init(params), params, **extras),
+        job.penalty and job.penalty(variables, net.apply(variables, x), y),
     )

@@ -13,7 +13,7 @@ from jaxgibbs import _checks, _labels, information
 from jaxgibbs._examples import Examples, checked_examples, checked_inputs
 from jaxgibbs._reals import TwoParts
 from jaxgibbs._sums import CHUNK_ROWS, map_over_chunks, sum_over_chunks
-from jaxgibbs.flow import _estimates
+from jaxgibbs.flow import _estimates, _retrace
 from jaxgibbs.flow._loss import Loss, mean_loss
 from jaxgibbs.flow._plan import Diagnostic, Plan, Probe, make_plan
 from jaxgibbs.information._ceilings import from_limits, own_limit
@@ -114,6 +114,7 @@ def measure(
             raise TypeError(f"{name!r} is random. Pass key= to measure.")
     key = jax.random.key(0) if key is None else _checks.single_key(key)
     (examples,) = after_trial(plan, variables, {"data": examples})
+    plan = _retrace.as_of_now(plan, key, variables, examples)
     return measure_examples(key, variables, examples, plan)
 
 

@@ -40,6 +40,7 @@ class Plan(NamedTuple):
     baseline: bool
     diagnostics: Named
     probes: Named
+    traces: tuple[str, ...] = ()  # see _retrace
 
     def settings(self) -> str:
         """As JSON."""

@@ -42,7 +42,8 @@ def from_linen(
         module: an instance, whose `__call__` takes a batch of inputs.
         train_kwargs: further arguments of `__call__` in training. A switch needs none if it is an
             argument or a field named `train`, `training`, `is_training`, `deterministic` or
-            `use_running_average`. A field that freezes the statistics is never switched.
+            `use_running_average`. A field that freezes the statistics is never switched, and with
+            `{}` no field that is set.
         eval_kwargs: the same for measuring, with dropout off and statistics fixed.
         logits: takes the module's output to its logits, if it returns something else.
 
@@ -84,6 +85,8 @@ def _training(module: nn.Module, given: Any) -> _Mode:
         for name, value in found
         if name in _modes.FREEZING and value and (trains or ("use_running_average", True) in found)
     }
+    if given == {}:
+        frozen = {name for name, value in found if value is not None}
     changes = _switched_fields(module, {n: on for n, on in unset.items() if n not in frozen})
     switched = given is not None or bool(kwargs or found)
     unclear = bool(frozen) and not trains and given is None

@@ -36,7 +36,7 @@ def require_inside_tables(
             ~negative & (greatest < rows).all(),
             f"{name} hold a token outside its table: the network looks up row {{}} in an "
             "embedding whose rows are 0 to {}. Enlarge the embedding, or renumber the tokens, "
-            "padding included.",
+            "padding included. If it is a table of positions, the sequences are too long for it.",
             jnp.where(negative, least.min(), greatest.max()),
             rows.max() - 1,
         )
@@ -45,7 +45,7 @@ def require_inside_tables(
 def _lookups(
     traced: Any, arguments: Sequence[Any], are_inputs: list[bool], are_learned: list[bool]
 ) -> list[_Lookup]:
-    """Those whose indices come from the inputs alone, in tables that do not."""
+    """Those of tokens in any table, and of fixed indices, such as positions, in a learned one."""
     if not any(map(_is_unguarded_gather, _jaxprs.all_equations(traced))):
         return []
     flat = _jaxprs.flattened(traced, arguments)
@@ -63,8 +63,9 @@ def _lookups(
         learned = [id(atom) in of_learned for atom in equation.invars]
         if _wraps_negative_indices(equation, producer):
             return [operands[1]]
-        if _is_unguarded_gather(equation) and inputs == [False, True] and not learned[1]:
-            found.extend(_of_gather(equation, *operands))
+        if _is_unguarded_gather(equation):
+            if not inputs[0] and not learned[1] and (inputs[1] or learned[0]):
+                found.extend(_of_gather(equation, *operands, of_inputs=inputs[1]))
         elif equation.primitive.name == "scan":
             found.extend(_of_scan(equation, operands, inputs, learned))
         return _jaxprs.operate(jaxpr, equation, operands)
@@ -73,14 +74,21 @@ def _lookups(
     return found
 
 
-def _of_gather(equation: Any, table: jax.Array, indices: jax.Array) -> list[_Lookup]:
+def _of_gather(
+    equation: Any, table: jax.Array, indices: jax.Array, *, of_inputs: bool
+) -> list[_Lookup]:
     axes, sizes = (
         equation.params["dimension_numbers"].start_index_map,
         equation.params["slice_sizes"],
     )
-    columns = jnp.unstack(indices.astype(int), axis=-1)
+    # A fixed index that is negative is meant to count from the end.
+    columns = jnp.unstack(indices.astype(int).clip(None if of_inputs else 0), axis=-1)
     return [
-        _Lookup(column.min(), column.max(), jnp.asarray(table.shape[axis] - sizes[axis] + 1))
+        _Lookup(
+            column.min(initial=0),
+            column.max(initial=0),
+            jnp.asarray(table.shape[axis] - sizes[axis] + 1),
+        )
         for axis, column in zip(axes, columns, strict=True)
     ]
 

@@ -21,7 +21,7 @@ class _Mode(NamedTuple):
     takes_rngs: bool
     select: Callable[[Any], jax.Array] | None
     training: bool
-    given: bool  # whether the user has said how to call it
+    given: Mapping[str, Any] | None  # how the user has said to call it
 
 
 class _Outcome(NamedTuple):
@@ -73,7 +73,7 @@ def from_nnx(
         takes_rngs = "rngs" in kwargs and "rngs" not in (given or {})
         if takes_rngs:
             del kwargs["rngs"]
-        return _Mode(blueprint, kwargs, takes_rngs, logits, training, given is not None)
+        return _Mode(blueprint, kwargs, takes_rngs, logits, training, given)
 
     training = mode(train_kwargs, "train_kwargs", training=True)
     evaluation = mode(eval_kwargs, "eval_kwargs", training=False)
@@ -116,7 +116,7 @@ def _init_nnx(model: Any, key: jax.Array, x: Any) -> Variables:
 
 
 def _train(mode: _Mode, key: jax.Array, variables: Variables, x: Any) -> tuple[Any, Variables]:
-    if not mode.given:
+    if mode.given is None:
         _require_clear_intent(mode, mode.blueprint.build(key, variables), variables, x)
     outcome = _run(mode, key, variables, x)
     return outcome.logits, outcome.variables
@@ -183,12 +183,12 @@ def _call(mode: _Mode, key: jax.Array, model: Any, x: Any) -> _Outcome:
 
     def call(model: Any) -> Any:
         for _, module in nnx.iter_modules(model):
-            # capture gives every module this attribute, which a Dict would count as an entry.
-            if isinstance(module, nnx.Dict) and "__captures__" in vars(module):
+            # capture gives every module this attribute, which a container takes for an entry.
+            if isinstance(module, nnx.Dict | nnx.List) and "__captures__" in vars(module):
                 delattr(module, "__captures__")
         return model(x, **mode.kwargs, **({"rngs": nnx.Rngs(key)} if mode.takes_rngs else {}))
 
-    _set_switches(model, training=mode.training)
+    _set_switches(model, mode)
     kinds: Any = [nnx.Intermediate, *nnx.Intermediate.__subclasses__()]
     output, *sown = nnx.capture(call, *kinds)(model)
     logits = _layers.checked_logits(output, mode.select)
@@ -204,12 +204,14 @@ def _switches(model: Any) -> Iterator[tuple[Any, str, bool | None]]:
                 yield module, name, value
 
 
-def _set_switches(model: Any, *, training: bool) -> None:
+def _set_switches(model: Any, mode: _Mode) -> None:
     """Training sets only those that are unset, and the model's own with any copies of it."""
-    wanted = _modes.switches(training=training)
+    wanted, found = _modes.switches(training=mode.training), list(_switches(model))
     own = {name: vars(model).get(name) for name in wanted if name not in _modes.FREEZING}
-    for module, name, value in _switches(model):
-        if not training or value in (None, own.get(name)):
+    # Where one part is set for training, another that is not has been frozen on purpose.
+    as_it_is = mode.given == {} or any(name in own and on == wanted[name] for _, name, on in found)
+    for module, name, value in found:
+        if not mode.training or value is None or (value == own.get(name) and not as_it_is):
             setattr(module, name, wanted[name])
 
 

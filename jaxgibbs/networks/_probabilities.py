@@ -14,16 +14,24 @@ _NUDGES = (0.0, 0.3, 3.0, -3.0)
 # Room for half precision, and for a small constant that keeps a logarithm finite.
 _SLACK = 0.02
 _REARRANGEMENTS = ("reshape", "squeeze", "broadcast_in_dim", "transpose", "convert_element_type")
+_PRODUCTS = ("dot_general", "conv_general_dilated")
 
+_FROM_LOGIT = "logits=lambda z: jnp.column_stack([0 * z, z])"
 _FROM_ONE_PROBABILITY = "logits=lambda p: jnp.log(jnp.column_stack([1 - p, p]) + 1e-30)"
 ADVICE_FOR_ONE_OUTPUT = (
-    "If it is a logit z, adapt the model with logits=lambda z: jnp.column_stack([0 * z, z]). "
-    f"If it is a probability p, as after a sigmoid, use {_FROM_ONE_PROBABILITY}."
+    f"If it is a logit z, adapt the model with {_FROM_LOGIT}. If it is a probability p, it is best "
+    "to remove the sigmoid, which rounds to 1 beyond a logit of about 16. Short of that, use "
+    f"{_FROM_ONE_PROBABILITY}."
 )
 
 
-def require_logits(require: Require, net: Network, variables: Variables, x: jax.Array) -> None:
-    """Judges by the outputs, so that it does not matter how the probabilities were made."""
+def require_logits(
+    require: Require, net: Network, variables: Variables, true_params: Any, x: jax.Array
+) -> None:
+    """Judges by the outputs, so that it does not matter how the probabilities were made.
+
+    The weights in `variables` may only stand in for the `true_params`.
+    """
 
     def outputs(params: Any, x: jax.Array) -> jax.Array:
         return net.apply({**variables, "params": params}, x)["logits"].reshape(len(x), -1)
@@ -37,27 +45,33 @@ def require_logits(require: Require, net: Network, variables: Variables, x: jax.
 
     traced = jax.make_jaxpr(outputs)(variables["params"], x)
     flat = _jaxprs.flattened(traced, jax.tree.leaves((variables["params"], x)))
-    if not _ends_in_linear_layer(flat.jaxpr):
+    if _follows_softmax(flat.jaxpr) or not _ends_in_linear_layer(flat.jaxpr):
         found = jax.lax.map(nudged, jnp.array(_NUDGES))
-        require(~_are_probabilities(found[0], found[1:]), _refusal(found.shape[-1]))
+        refused = _stay_probabilities(found) | _are_distributions(found[0])
+        if _follows_softmax(flat.jaxpr) and true_params is not variables["params"]:
+            refused |= _are_distributions(outputs(true_params, x).astype(float))
+        require(~refused, _refusal(found.shape[-1]))
 
 
-def _are_probabilities(as_given: jax.Array, nudged: jax.Array) -> jax.Array:
-    found = jnp.vstack([as_given, *nudged])
+def _stay_probabilities(found: jax.Array) -> jax.Array:
+    """For the outputs at each of the nudges."""
     # An overflow in a softmax gives NaN, which is no evidence either way.
     confined = ~((found < -_SLACK) | (found > 1 + _SLACK)).any()
-    always = confined & jnp.isfinite(nudged).any() & (jnp.nanmax(found) > jnp.nanmin(found))
-    # A mixture with free weights is a distribution only at the weights that it has now.
-    sum_to_one = (as_given >= 0).all() & (abs(as_given.sum(axis=1) - 1) < 1e-3).all()
-    varies = (jnp.ptp(as_given, axis=0) > _SLACK).any()
-    return always | (sum_to_one & varies & ((as_given > 0) & (as_given < 1)).any())
+    return confined & jnp.isfinite(found[1:]).any() & (jnp.nanmax(found) > jnp.nanmin(found))
+
+
+def _are_distributions(outputs: jax.Array) -> jax.Array:
+    """A mixture with free weights is a distribution only at the weights that it has now."""
+    sum_to_one = (outputs >= 0).all() & (abs(outputs.sum(axis=1) - 1) < 1e-3).all()
+    varies = (jnp.ptp(outputs, axis=0) > _SLACK).any()
+    return sum_to_one & varies & ((outputs > 0) & (outputs < 1)).any()
 
 
 def _refusal(outputs: int) -> str:
     if outputs == 1:
         return (
             "The network's one output is a probability p, as after a sigmoid, but a classifier "
-            f"needs one logit for each class. Adapt the model with {_FROM_ONE_PROBABILITY}. "
+            f"needs one logit for each class. {ADVICE_FOR_ONE_OUTPUT} "
             'For a regression, give a posterior likelihood="gaussian".'
         )
     return (
@@ -66,6 +80,13 @@ def _refusal(outputs: int) -> str:
         "with logits=lambda p: jnp.log(p + 1e-30). If it has a single probability p, use "
         f"{_FROM_ONE_PROBABILITY}."
     )
+
+
+def _follows_softmax(jaxpr: Any) -> bool:
+    """Whether a softmax may feed the last product, as in a weighted ensemble."""
+    names = [each.primitive.name for each in _jaxprs.needed(jaxpr)]
+    *_, before, last = 0, 0, *(place for place, name in enumerate(names) if name in _PRODUCTS)
+    return "exp" in names[before:last]
 
 
 def _ends_in_linear_layer(jaxpr: Any) -> bool:
@@ -82,6 +103,6 @@ def _ends_in_linear_layer(jaxpr: Any) -> bool:
     if equation and equation.primitive.name == "add":
         terms = [var for var in _jaxprs.variables_of(equation.invars) if var in of_example]
         equation = producer(origin(terms[0])) if len(terms) == 1 else None
-    if not equation or equation.primitive.name not in ("dot_general", "conv_general_dilated"):
+    if not equation or equation.primitive.name not in _PRODUCTS:
         return False
     return any(origin(operand) is leaf for operand in equation.invars for leaf in weights)

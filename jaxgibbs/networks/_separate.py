@@ -22,24 +22,30 @@ def require_separate_examples(
     net: Network,
     variables: Variables,
     x: jax.Array,
+    extremes: jax.Array,
     layers: Sequence[str],
     smallest_batch: int,
 ) -> None:
-    """Compares the examples `x` with the same beside other examples, and in smaller batches."""
+    """Compares the examples `x` with the same beside other examples, and in smaller batches.
+
+    The `extremes` are the least and the greatest of each input over all the data. They stand in
+    for the rare example that would decide a maximum over the batch.
+    """
     apply = functools.partial(net.apply, variables)
     # A random half, since a regular one could miss a model that pairs rows regularly.
     kept = np.random.RandomState(0).rand(len(x)) < 0.5
-    swapped = x[np.where(kept, np.arange(len(x)), 0)]
-    in_both = jax.lax.map(apply, jnp.stack([x, swapped]))
+    pool = jnp.concatenate([x, extremes])
+    swapped = [np.where(kept, np.arange(len(x)), other) for other in (0, len(x), len(x) + 1)]
+    in_each = jax.lax.map(apply, pool[np.stack([np.arange(len(x)), *swapped])])
     apart = jax.vmap(apply)(x.reshape(-1, smallest_batch, *x.shape[1:]))
     rounding = max(8 * _coarsest_rounding(jax.make_jaxpr(apply)(x)), 1e-4)
     for name in layers:
-        together, beside_others = in_both[name].reshape(2, len(x), -1).astype(float)
+        together, *beside_others = in_each[name].reshape(4, len(x), -1).astype(float)
         alone = apart[name].reshape(len(x), -1).astype(float)
         sizes = jnp.nan_to_num(abs(together), posinf=0)
         extent = jnp.nan_to_num(jnp.ptp(together, axis=0), posinf=0).max()
         slack = _BESIDE_OTHERS * extent + float(jnp.finfo(jnp.float32).eps) * sizes
-        mixed = (abs(together - beside_others) > slack)[kept].any()
+        mixed = jnp.array([(abs(together - each) > slack)[kept] for each in beside_others]).any()
         mixed |= (abs(together - alone) > _IN_SMALLER_BATCH * extent + rounding * sizes.max()).any()
         # A norm over a small batch can divide 0 by 0.
         mixed |= jnp.isnan(alone).any() & jnp.isfinite(together).all()

@@ -38,18 +38,21 @@ def passes_trial(
         smallest_batch: the examples in the smallest of those parts, 1 or 2.
     """
     x = max(inputs.values(), key=len)
+    true = net.init(jax.random.key(0), x[:1]) if variables is None else variables
     if variables is None:
-        fresh = net.init(jax.random.key(0), x[:1])
-        variables = {**fresh, "params": jax.tree.map(_stand_in, fresh["params"])}
+        variables = {**true, "params": jax.tree.map(_stand_in, true["params"])}
     for split, each in inputs.items():
         _lookups.require_inside_tables(require, net, variables, each, f"The {split} inputs")
     few = x[np.linspace(0, len(x) - 1, _TRIED_EXAMPLES).astype(int)]
     if classifies:
         # A small split is only ever run whole, so the model may depend on its length.
-        _probabilities.require_logits(require, net, variables, x if len(x) <= CHUNK_ROWS else few)
+        tried = x if len(x) <= CHUNK_ROWS else few
+        _probabilities.require_logits(require, net, variables, true["params"], tried)
     if separate_layers:
+        ends = jnp.stack([end(each, 0) for each in inputs.values() for end in (jnp.min, jnp.max)])
+        extremes = jnp.stack([ends.min(0), ends.max(0)]).astype(x.dtype)
         _separate.require_separate_examples(
-            require, net, variables, few, separate_layers, smallest_batch
+            require, net, variables, few, extremes, separate_layers, smallest_batch
         )
     return jnp.array(True)
 

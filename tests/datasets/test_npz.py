@@ -61,6 +61,11 @@ def test_both_splits_share_one_numbering(read):
         ({"x": X, "y": Y, "a": X[:3], "b": Y[:3]}, r"\['a'\], which may belong to a split"),
         ({"x": X, "y": Y, "test_mask": Y > 1}, r"ignore=\['test_mask'\]"),
         ({"x": X, "y": np.eye(3)[Y], "x_test": X, "y_test": Y + 1}, "different forms"),
+        ({"x": X, "y": Y > 0, "x_test": X, "y_test": np.where(Y, 1, -1)}, "different forms"),
+        ({"x": X, "y": Y, "x_test": X / 11, "y_test": Y}, "whole numbers.* scales may differ"),
+        ({"x": IMAGES, "y": Y, "x_new": X, "y_new": Y}, "must agree in shape"),
+        ({"x": X, "y": Y, "labelsDev": Y[:3]}, "labelsDev.* would not be read"),
+        ({"x": X, "y": Y, "a": X[:3].T, "b": Y[:3]}, r"\['a'\], which may belong to a split"),
         ({"arr_0": X, "arr_1": X, "arr_2": Y}, "unnamed arrays"),
     ],
 )
@@ -101,6 +106,22 @@ def test_splits_get_one_scale_whichever_holds_the_bytes(read, other):
             np.testing.assert_allclose(split[0], IMAGES / 255, rtol=1e-6)
 
 
+@pytest.mark.parametrize("whole", [X.astype(np.uint8), X, IMAGES.astype(int), (X > 4)[:, None]])
+def test_whole_numbers_follow_a_split_that_was_scaled_like_bytes(read, whole):
+    if whole.dtype == bool:
+        whole, scaled = whole.astype(np.uint8), whole.astype(float)
+    else:
+        scaled = whole / 255
+    for split in read(x=whole, y=Y, x_test=scaled, y_test=Y):
+        np.testing.assert_allclose(split[0], scaled, rtol=1e-6)
+
+
+@pytest.mark.parametrize("spelled", [["0 ", "1 ", "2 "], ["0.0", "1.0", "2.0"]])
+def test_splits_that_spell_their_labels_differently_get_one_numbering(read, spelled):
+    for split in read(x=X, y=Y.astype(str), x_test=X, y_test=np.array(spelled)[Y]):
+        assert_array_equal(split[1], Y)
+
+
 @pytest.mark.parametrize(
     ("y", "y_test"),
     [
@@ -118,6 +139,7 @@ def test_splits_get_one_numbering_whatever_their_dtypes(read, y, y_test):
 @pytest.mark.parametrize("names", [("Xtest", "Ytest"), ("X-te", "Y-te"), ("testX", "test.labels")])
 def test_a_test_split_is_found_however_it_is_spelled(read, names):
     beside = {"x_mean": X.mean(0), "y_mean": Y.mean(), "train_std": X.std(0), "index": np.arange(6)}
+    beside["covariance"] = np.cov(X.T)
     _, test = read(x=X, y=Y, **dict(zip(names, (X[:2], Y[:2]), strict=True)), **beside)
     assert_array_equal(test[0], X[:2])
 

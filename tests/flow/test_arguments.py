@@ -4,10 +4,11 @@ from collections import OrderedDict
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
 from jaxgibbs import flow, information, networks
-from support import ADAM, KEY, NET, TRAIN, small_sweep
+from support import ADAM, KEY, NET, SMALL, TEST, TRAIN, small_sweep
 
 X, Y = TRAIN
 
@@ -105,3 +106,10 @@ def test_an_estimator_too_large_for_memory_is_refused_before_training():
         flow.sweep(KEY, NET, data, **options, **one_block)
     with pytest.raises(MemoryError, match="Choose fewer layers"):
         flow.sweep(KEY, networks.mlp((10**6, 2)), data, **options, **estimator(information.kde))
+
+
+def test_a_frame_with_its_columns_in_another_order_gives_the_same_result(result):
+    train, test = ((pd.DataFrame(x, columns=list("abcd")), y) for x, y in (TRAIN, TEST))
+    splits = {"train": train, "test": (test[0][list("dcab")], test[1])}
+    options = SMALL | {"splits": splits, "seeds": 5, "group_size": 2, "progress": False}
+    assert flow.sweep(KEY, NET, train, **options).equals(result)

@@ -278,6 +278,7 @@ def test_a_field_that_freezes_the_statistics_stays():
     assert trained(False, False) == (True, True)
     assert trained(True, False) == (False, True)
     assert trained(True, True, train_kwargs={}) == (False, False)
+    assert trained(False, True, train_kwargs={}) == (True, False)
     with pytest.raises(ValueError, match=r"wholly in evaluation mode.*train_kwargs=\{\}"):
         trained(True, True)
 

@@ -311,3 +311,38 @@ def test_a_model_that_cannot_be_adapted_is_refused_before_training(model, option
     training = {"optimizer": optax.sgd(1), "epochs": 1, "batch_size": 8}
     with pytest.raises(error, match=message):
         flow.sweep(KEY, networks.from_nnx(model, **options), TRAIN, **training)
+
+
+class Switched(nnx.Module):
+    def __init__(self, training, *parts):
+        self.training, self.parts = training, nnx.List(parts)
+        self.norm = nnx.BatchNorm(4, rngs=nnx.Rngs(0))
+
+    def __call__(self, x):
+        return sum((part(x) for part in self.parts), self.norm(x, not self.training))
+
+
+def test_a_switch_of_the_models_own_is_left_where_it_was_set_on_purpose():
+    def moved(model, **options):
+        net, variables = networks.from_nnx(model, **options), networks.nnx_variables(model)
+        statistics = net.train(KEY, variables, TRAIN[0])[1]["batch_stats"]
+        norms = [statistics, *statistics.get("parts", {}).values()]
+        return [bool(each["norm"]["mean"].any()) for each in norms]
+
+    assert moved(Switched(False, Switched(False))) == [True, True]
+    assert moved(Switched(False, Switched(False)), train_kwargs={}) == [False, False]
+    assert moved(Switched(False, Switched(False), Switched(True))) == [False, False, True]
+
+
+@pytest.mark.newest
+def test_a_list_of_layers_may_lie_inside_a_transform():
+    class Model(nnx.Module):
+        def __init__(self, rngs):
+            self.block = nnx.Sequential(nnx.Linear(4, 3, rngs=rngs), nnx.tanh)
+
+        def __call__(self, x):
+            return nnx.remat(lambda block, x: block(x))(self.block, x)
+
+    model = Model(nnx.Rngs(0))
+    found = networks.from_nnx(model).apply(networks.nnx_variables(model), TRAIN[0])
+    assert_allclose(found["logits"], model(TRAIN[0]), atol=1e-6)

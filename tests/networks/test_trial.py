@@ -50,6 +50,18 @@ def test_probabilities_are_not_taken_for_logits(head):
         flow.measure(ending_in(head), VARIABLES, TRAIN)
 
 
+def test_a_learned_mixture_of_probabilities_is_found_before_training_too():
+    def call(self, x):
+        transitions = self.param("transitions", lambda key: 0.85 * jnp.eye(3) + 0.05)
+        return nn.softmax(nn.Dense(3)(x)) @ transitions
+
+    net = networks.from_linen(compact(call))
+    with pytest.raises(ValueError, match="are probabilities"):
+        flow.measure(net, net.init(KEY, X), TRAIN)
+    with pytest.raises(ValueError, match="are probabilities"):
+        flow.sweep(KEY, net, TRAIN, **TRAINING)
+
+
 def test_no_other_door_lets_probabilities_in_but_a_regression_may_end_in_them():
     net, groups = ending_in(PROBABILITIES["sigmoid"]), ["kernel"]
     with pytest.raises(ValueError, match="are probabilities"):
@@ -118,6 +130,14 @@ def test_a_network_that_mixes_examples_is_refused_where_chunks_would_change_it(m
         flow.measure(net, net.init(KEY, X), blobs(600))
 
 
+def test_mixing_is_found_where_one_rare_example_decides_it():
+    net, (x, y) = mixing(lambda h: h / h.max()), blobs(600)
+    x = x.clip(max=0.1)
+    x[7] = 4
+    with pytest.raises(ValueError, match="depends on the others in its batch"):
+        flow.measure(net, net.init(KEY, X), (x, y))
+
+
 @pytest.mark.newest
 def test_mixing_is_refused_in_any_split_and_under_a_trace_and_is_measured_in_a_small_split():
     net, (x, y) = mixing(MIXES["norm"]), blobs(600)
@@ -182,6 +202,20 @@ def test_a_token_outside_its_table_is_named(call):
     for stray in (10, -1):
         with pytest.raises(ValueError, match=f"token outside.* row {stray} .* 0 to 9"):
             flow.measure(net, variables, (np.where(TOKENS == 9, stray, TOKENS), LABELS))
+
+
+def test_a_sequence_longer_than_its_table_of_positions_is_named():
+    def call(self, x):
+        positions = table(self)
+        return (
+            x[:, :3] + (positions[jnp.arange(x.shape[1])] + positions[np.array([-1])]).sum(0)[None]
+        )
+
+    net = networks.from_linen(compact(call))
+    variables = net.init(KEY, X)
+    assert not flow.measure(net, variables, TRAIN).diverged
+    with pytest.raises(ValueError, match=r"row 11 .* 0 to 9.* too long"):
+        flow.measure(net, variables, (np.tile(X, 3), Y))
 
 
 def test_a_stray_token_is_found_in_every_split_and_by_posteriors():
