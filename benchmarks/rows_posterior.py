@@ -29,9 +29,9 @@ def posterior(structure: str, options: Options) -> Row:
     x = rng.random((examples + new, widths[0]), np.float32)
     problem = layers, x[:examples], rng.integers(widths[-1], size=examples), x[examples:]
 
-    def job(library: str) -> Job:
+    def job(library: str, **options: str) -> Job:
         prepare = getattr(with_laplace, library.replace("-", "_"))
-        return answering(prepare(*problem, structure, 0.5 * large))
+        return answering(prepare(*problem, structure, 0.5 * large, **options))
 
     weights = sum(kernel.size + bias.size for kernel, bias in layers)
     rows, new_rows = examples * widths[-1], new * widths[-1]
@@ -41,6 +41,9 @@ def posterior(structure: str, options: Options) -> Row:
         "kernel": (sum(widths[1:]) + rows / 3 + new_rows) * rows**2,
     }.get(structure, 2 * (rows + new_rows) * weights)
     others = {name: Way(functools.partial(job, name)) for name in PEERS[structure]}
+    if not large:
+        integral = functools.partial(job, "jaxgibbs", link="integral")
+        others["jaxgibbs with the integral"] = Way(integral, peer=False)
     work = f"{weights:,} weights, {examples:,} examples, {new:,} predictions"
     return Row(work, operations, x.nbytes, job("jaxgibbs"), others)
 

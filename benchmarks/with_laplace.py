@@ -10,7 +10,9 @@ import numpy as np
 from row import Job
 
 
-def jaxgibbs(layers: list[Any], x: Any, y: Any, new: Any, structure: str, alpha: float) -> Job:
+def jaxgibbs(
+    layers: list[Any], x: Any, y: Any, new: Any, structure: str, alpha: float, link: Any = "probit"
+) -> Job:
     import jax
 
     from jaxgibbs import networks, posterior
@@ -21,7 +23,7 @@ def jaxgibbs(layers: list[Any], x: Any, y: Any, new: Any, structure: str, alpha:
     def job() -> Any:
         curvature = posterior.gauss_newton(net, {"params": params}, (x, y), structure=structure)
         post = posterior.laplace(curvature, alpha=alpha)
-        return posterior.predict(post, new, link="probit").probabilities
+        return posterior.predict(post, new, link=link).probabilities
 
     return job
 
