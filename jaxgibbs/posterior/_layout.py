@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _jaxprs, _reals
+from jaxgibbs import _checks, _fingerprint, _jaxprs, _reals
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import FlaxNetwork, layer_shapes
 from jaxgibbs.posterior import _groups, _linear, _program
@@ -53,6 +53,7 @@ class Layout:
         paths: of the variables' leaves.
         fixed: what else the output depends on. It is part of the prior.
         activations: how many numbers the network computes for one example.
+        trace: a hash of what a plain network computes now, so that `jit` reuses no stale program.
     """
 
     net: Network
@@ -62,6 +63,7 @@ class Layout:
     example_shape: tuple[int, ...]
     outputs: int
     activations: int
+    trace: str
 
     @property
     def depth(self) -> int:
@@ -163,9 +165,10 @@ def make_layout(net: Network, variables: Variables, x: jax.Array, groups: Any) -
     if not weights:
         raise ValueError('variables["params"] holds no floating-point weights.')
     program = _program.trace(net, variables, jax.ShapeDtypeStruct(x.shape[1:], x.dtype))
+    is_flax = isinstance(net, FlaxNetwork)
     if groups is not None:
         scales = _groups.named(groups, weights)
-    elif isinstance(net, FlaxNetwork):
+    elif is_flax:
         scales = _groups.in_call_order(program, weights)
     else:
         raise ValueError(
@@ -180,6 +183,7 @@ def make_layout(net: Network, variables: Variables, x: jax.Array, groups: Any) -
         example_shape=x.shape[1:],
         outputs=math.prod(shape[1:]),
         activations=_activations(program),
+        trace="" if is_flax else _fingerprint.of_trace(net.apply, variables, x[:1]),
     )
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxgibbs import _checks, _reals, gaussian
+from jaxgibbs import _checks, _fingerprint, _reals, gaussian
 from jaxgibbs._examples import Examples
 from jaxgibbs._guard import Require, guarded
 from jaxgibbs.networks import Network, Variables
@@ -79,10 +79,20 @@ def variational(
         objective,
         _reals.positive(initial_variance, "initial_variance"),
         optimizer=optimizer,
+        optimizer_trace=_trace_of(optimizer, model.weights),
         epochs=_checks.whole_number(epochs, "epochs", minimum=0),
         batch_size=min(size, count),
     )
     return Posterior(model.at(weights), objective, weights, None, Explicit(root), None)
+
+
+def _trace_of(optimizer: optax.GradientTransformation, weights: jax.Array) -> str:
+    """Has `jit` compile anew if a schedule reads a Python value that has changed."""
+
+    def update(state: _MeanField) -> Any:
+        return optimizer.update(state, optimizer.init(state), state)
+
+    return _fingerprint.of_trace(update, _MeanField(weights, weights))
 
 
 @guarded
@@ -95,6 +105,7 @@ def _train(
     initial_variance: jax.Array,
     *,
     optimizer: optax.GradientTransformation,
+    optimizer_trace: str,
     epochs: int,
     batch_size: int,
 ) -> tuple[jax.Array, jax.Array]:

@@ -5,7 +5,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxgibbs import flow, information, networks
+from jaxgibbs import flow, information, networks, posterior
 from support import KEY, NET, TRAIN, small_sweep
 
 PLAIN = networks.Network(NET.init, lambda variables, x: NET.apply(variables, value * x))
@@ -42,6 +42,21 @@ def test_a_plain_network(monkeypatch):
         monkeypatch.setitem(globals(), "value", now)
         expected = flow.measure(NET, variables, (now * TRAIN[0], TRAIN[1])).loss
         assert_allclose(flow.measure(PLAIN, variables, TRAIN).loss, expected, rtol=1e-5)
+        curvature = posterior.gauss_newton(PLAIN, variables, TRAIN, groups=["Dense_2"])
+        found = posterior.predict(posterior.plain(curvature), TRAIN[0]).mean
+        assert_allclose(found, NET.apply(variables, now * TRAIN[0])["logits"], atol=2e-3)
+
+
+def test_the_schedule_of_a_variational_posterior(monkeypatch):
+    variables, optimizer = NET.init(KEY, TRAIN[0]), optax.sgd(lambda step: value / 100)
+    steps = []
+    for now in (2.0, 4.0):
+        monkeypatch.setitem(globals(), "value", now)
+        options = {"optimizer": optimizer, "epochs": 1, "batch_size": None}
+        post = posterior.variational(KEY, NET, variables, TRAIN, **options)
+        steps.append(post.mean["params"]["Dense_2"]["bias"])  # it starts at 0
+    assert steps[0].all()
+    assert_allclose(steps[1], 2 * steps[0], rtol=1e-3)
 
 
 def test_a_penalty(monkeypatch):
