@@ -10,6 +10,7 @@ from pathlib import Path
 _ROLES = {"x": "x", "images": "x", "arr0": "x", "y": "y", "labels": "y", "arr1": "y"}
 _SPLITS = {"": "train", "tr": "train", "training": "train", "te": "test", "testing": "test"}
 _SPLIT_WORDS = re.compile(r"(?<![a-z])[xy]?(test|holdout|heldout|valid|(e?val|dev|ood)(?![a-z]))")
+_STATISTICS = re.compile(r"std_?dev|(?<![a-z])(cov|covariance|corr|correlation)(?![a-z])")
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -66,10 +67,10 @@ def _require_none_dropped(shapes: Shapes, names: Mapping[str, tuple[str, str]], 
     size = math.prod(example)
 
     def looks_like_a_split(name: str, shape: tuple[int, ...]) -> bool:
-        if _SPLIT_WORDS.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()):
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+        if _SPLIT_WORDS.search(_STATISTICS.sub("", f"{name.lower()} {words}")):
             return True
-        # A square matrix is taken for a covariance, and the vector beside it for a mean.
-        if len(shape) < 2 or shape == (size, size):
+        if len(shape) < 2 or (shape == (size, size) and _STATISTICS.search(words)):
             return False
         lengths = {each[0] for other, each in unread.items() if other != name}
         # Its examples may be flattened, or lie along the last axis.

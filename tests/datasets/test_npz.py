@@ -66,6 +66,8 @@ def test_both_splits_share_one_numbering(read):
         ({"x": IMAGES, "y": Y, "x_new": X, "y_new": Y}, "must agree in shape"),
         ({"x": X, "y": Y, "labelsDev": Y[:3]}, "labelsDev.* would not be read"),
         ({"x": X, "y": Y, "a": X[:3].T, "b": Y[:3]}, r"\['a'\], which may belong to a split"),
+        ({"x": X, "y": Y, "a": X[:2], "b": Y[:2]}, r"\['a'\], which may belong to a split"),
+        ({"x": X, "y": Y, "holdOut": Y[:3]}, "holdOut.* would not be read"),
         ({"arr_0": X, "arr_1": X, "arr_2": Y}, "unnamed arrays"),
     ],
 )
@@ -139,7 +141,7 @@ def test_splits_get_one_numbering_whatever_their_dtypes(read, y, y_test):
 @pytest.mark.parametrize("names", [("Xtest", "Ytest"), ("X-te", "Y-te"), ("testX", "test.labels")])
 def test_a_test_split_is_found_however_it_is_spelled(read, names):
     beside = {"x_mean": X.mean(0), "y_mean": Y.mean(), "train_std": X.std(0), "index": np.arange(6)}
-    beside["covariance"] = np.cov(X.T)
+    beside |= {"covariance": np.cov(X.T), "std_dev": X.std(0)}
     _, test = read(x=X, y=Y, **dict(zip(names, (X[:2], Y[:2]), strict=True)), **beside)
     assert_array_equal(test[0], X[:2])
 
