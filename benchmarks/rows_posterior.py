@@ -29,9 +29,9 @@ def posterior(structure: str, options: Options) -> Row:
     x = rng.random((examples + new, widths[0]), np.float32)
     problem = layers, x[:examples], rng.integers(widths[-1], size=examples), x[examples:]
 
-    def job(library: str, **options: str) -> Job:
+    def job(library: str, **choices: str) -> Job:
         prepare = getattr(with_laplace, library.replace("-", "_"))
-        return answering(prepare(*problem, structure, 0.5 * large, **options))
+        return answering(prepare(*problem, structure, 0.5 * large, **choices))
 
     weights = sum(kernel.size + bias.size for kernel, bias in layers)
     rows, new_rows = examples * widths[-1], new * widths[-1]

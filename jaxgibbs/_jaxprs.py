@@ -29,11 +29,15 @@ def inner_equations(equation: Any) -> Iterator[Any]:
         yield from all_equations(inner)
 
 
+def atoms_read(jaxpr: Any, equations: Iterable[Any]) -> list[Any]:
+    """By these equations, or as outputs."""
+    return [*(atom for equation in equations for atom in equation.invars), *jaxpr.outvars]
+
+
 def constants(closed: Any) -> Iterator[Any]:
     """Those of a closed program and of its loops, branches and calls, in order."""
     jaxpr = getattr(closed, "jaxpr", closed)
-    atoms = [*(atom for equation in jaxpr.eqns for atom in equation.invars), *jaxpr.outvars]
-    literals = [atom.val for atom in atoms if isinstance(atom, jax_core.Literal)]
+    literals = [a.val for a in atoms_read(jaxpr, jaxpr.eqns) if isinstance(a, jax_core.Literal)]
     yield from [*getattr(closed, "consts", ()), *literals]
     for equation in jaxpr.eqns:
         for inner in jax.tree.leaves(dict(equation.params)):

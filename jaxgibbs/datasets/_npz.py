@@ -17,9 +17,8 @@ def from_npz(path: PathLike, *, ignore: Iterable[str] = ()) -> tuple[Split, Spli
 
     Images of bytes (uint8, with three or more axes) are scaled to [0, 1], as in the other readers,
     and the other split follows them. So do whole numbers beside a split that was divided by 255.
-    Any other inputs are left as they are. Labels may be numbers,
-    booleans or strings, and become 0, 1, ... in sorted order over both splits. Nothing is ever
-    unpickled.
+    Any other inputs are left as they are. Labels may be numbers, booleans or strings, and become
+    0, 1, ... in sorted order over both splits. Nothing is ever unpickled.
 
     Args:
         path: the file. If it holds more splits than these two, use `read_splits`.

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from jaxgibbs import _checks, _device, _fingerprint
 from jaxgibbs.flow._describe import describe
 from jaxgibbs.flow._estimates import is_ours, on_layer
-from jaxgibbs.flow._job import Job, optimizer_update
+from jaxgibbs.flow._job import Job, update_alone
 from jaxgibbs.flow._result import versions
 
 # Another version of these may draw other random numbers, and lowers a function to another program.
@@ -138,10 +137,6 @@ def _users_calls(job: Job, key: jax.Array) -> Iterator[tuple[Any, ...]]:
             net.train(key, variables, x) if net.train else (net.apply(variables, x)["logits"], ())
         )
 
-    def update(params: Any, grads: Any, state: Any, value: jax.Array) -> Any:
-        extras = {"value": value, "grad": grads, "value_fn": optax.tree.norm}
-        return optimizer.init(params), optimizer_update(optimizer, grads, state, params, **extras)
-
     yield "the network's initialiser", net.init, key, x[:1]
     yield "the network", net.apply, variables, x
     yield (
@@ -153,6 +148,7 @@ def _users_calls(job: Job, key: jax.Array) -> Iterator[tuple[Any, ...]]:
         x,
     )
     params, one = variables["params"], jnp.ones(())
+    update = functools.partial(update_alone, optimizer)
     yield "the optimizer or its learning rate", update, params, params, optimizer.init(params), one
     if (loss := plan.loss) is not None:
         yield "the loss", jax.value_and_grad(lambda *a: loss(*a).mean()), logits.astype(float), y

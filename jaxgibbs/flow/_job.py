@@ -184,6 +184,14 @@ def optimizer_update(
     return optimizer.update(*arguments, **extras)
 
 
+def update_alone(
+    optimizer: optax.GradientTransformation, params: Any, grads: Any, state: Any, value: jax.Array
+) -> Any:
+    """All that an optimiser computes, with a stand-in for the loss. It is only ever traced."""
+    extras = {"value": value, "grad": grads, "value_fn": optax.tree.norm}
+    return optimizer.init(params), optimizer_update(optimizer, grads, state, params, **extras)
+
+
 def make_job(
     key: jax.Array,
     net: Any,
@@ -246,9 +254,8 @@ def make_job(
 def _call_training_functions(job: Job, key: jax.Array, variables: Variables) -> Any:
     net, params, (x, y) = job.plan.net, variables["params"], job.train
     x, y, plain = x[: job.batch_size], y[: job.batch_size], not isinstance(net, FlaxNetwork)
-    extras = {"value": jnp.ones(()), "grad": params, "value_fn": optax.tree.norm}
     return (
         plain and (net.init(key, x[:1]), net.train and net.train(key, variables, x)),
-        optimizer_update(job.optimizer, params, job.optimizer.init(params), params, **extras),
+        update_alone(job.optimizer, params, params, job.optimizer.init(params), jnp.ones(())),
         job.penalty and job.penalty(variables, net.apply(variables, x), y),
     )

@@ -45,10 +45,11 @@ def require_logits(
 
     traced = jax.make_jaxpr(outputs)(variables["params"], x)
     flat = _jaxprs.flattened(traced, jax.tree.leaves((variables["params"], x)))
-    if _follows_softmax(flat.jaxpr) or not _ends_in_linear_layer(flat.jaxpr):
+    follows_softmax = _follows_softmax(flat.jaxpr)
+    if follows_softmax or not _ends_in_linear_layer(flat.jaxpr):
         found = jax.lax.map(nudged, jnp.array(_NUDGES))
         refused = _stay_probabilities(found) | _are_distributions(found[0])
-        if _follows_softmax(flat.jaxpr) and true_params is not variables["params"]:
+        if follows_softmax and true_params is not variables["params"]:
             refused |= _are_distributions(outputs(true_params, x).astype(float))
         require(~refused, _refusal(found.shape[-1]))
 

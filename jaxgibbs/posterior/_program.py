@@ -50,7 +50,7 @@ def trace(net: Network, variables: Variables, example: Any) -> Program:
 def captured_shapes(jaxpr: Any) -> Iterator[tuple[int, ...]]:
     """Of the arrays that the output depends on and that are no argument, however deep they lie."""
     equations = _jaxprs.needed(jaxpr)
-    for atom in [*(atom for equation in equations for atom in equation.invars), *jaxpr.outvars]:
+    for atom in _jaxprs.atoms_read(jaxpr, equations):
         if (isinstance(atom, jax_core.Literal) or atom in jaxpr.constvars) and atom.aval.size > 1:
             yield atom.aval.shape
     for equation in equations:
