@@ -12,7 +12,7 @@ from jaxgibbs import (
     plot,
     posterior,
 )
-from jaxgibbs._guard import IllConditionedError
+from jaxgibbs._core._guard import IllConditionedError
 
 __all__ = [
     "IllConditionedError",

@@ -11,9 +11,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxgibbs import discrete, flow, gaussian, information, multiscale, posterior
-from jaxgibbs.flow import _programs
-from jaxgibbs.flow._devices import SEED_AXIS
 from jaxgibbs.flow._job import make_job
+from jaxgibbs.flow._plan import Measuring
+from jaxgibbs.flow._sweep import _programs
+from jaxgibbs.flow._sweep._devices import SEED_AXIS
 from support import ADAM, KEY, NET, SMALL, blobs, reference_bits, reference_layers
 
 # More than one chunk of rows.
@@ -39,17 +40,7 @@ def runs(x):
 
 
 def job_of(x):
-    unset = [
-        "splits",
-        "penalty",
-        "loss",
-        "layers",
-        "estimators",
-        "baseline",
-        "diagnostics",
-        "probes",
-    ]
-    return make_job(KEY, NET, (x, Y), optimizer=ADAM, batch_size=16, **dict.fromkeys(unset))
+    return make_job(KEY, NET, (x, Y), ADAM, 16, Measuring())
 
 
 def sweep_programs(x):
@@ -131,15 +122,16 @@ def test_large_tiles_give_what_small_ones_do(as_if_on):
 @pytest.mark.slow
 def test_training_in_blocks_of_steps_is_training_step_by_step():
     job = job_of(X)
-    states = jax.vmap(job.start)(jax.random.split(KEY))
-    in_blocks = jax.jit(functools.partial(_programs._advance, 16, job))
-    step, expected = jax.jit(jax.vmap(job.train_step, (None, 0))), states
+    start = job.start(KEY)._replace(order=job.batches.blank_order())
+    in_blocks, one_by_one = (
+        jax.jit(functools.partial(_programs.advance_one, n, job)) for n in (16, 1)
+    )
+    state = expected = start
     # An epoch has 37 full batches and a smaller one.
     for first, last in itertools.pairwise(np.int32([0, 5, 37, 38, 95])):
-        states = in_blocks(states, first, last, False)
-        for number in range(first, last):
-            expected = step(number, expected)
-        for ours, theirs in zip(
-            *map(jax.tree.leaves, (states.variables, expected.variables)), strict=True
-        ):
-            assert_allclose(ours, theirs, atol=1e-4)
+        state = in_blocks(state, first, last, False)
+        for step in np.arange(first, last, dtype=np.int32):
+            expected = one_by_one(expected, step, step + 1, True)
+        jax.tree.map(
+            functools.partial(assert_allclose, atol=1e-4), state.variables, expected.variables
+        )

@@ -6,7 +6,7 @@ import jax
 import psutil
 import pytest
 
-from jaxgibbs import _device, _memory
+from jaxgibbs._core import _device, _memory
 
 MB = 2**20
 

@@ -15,10 +15,10 @@ import pytest
 import jaxgibbs
 
 ROOT = Path(__file__).parents[1]
-# Row 0 is the private helpers, which may import each other.
 ROWS = {
+    "_core": 0,
     **dict.fromkeys(["discrete", "gaussian", "networks", "datasets"], 1),
-    **dict.fromkeys(["information", "multiscale", "bounds"], 2),
+    **dict.fromkeys(["information", "multiscale", "bounds", "_training"], 2),
     **dict.fromkeys(["flow", "posterior"], 3),
     "plot": 4,
     "cli": 5,
@@ -47,10 +47,6 @@ def imported(path):
                     yield parts
 
 
-def row(module):
-    return ROWS[module] if module in ROWS or not module.startswith("_") else 0
-
-
 def test_a_module_imports_only_from_the_rows_above_its_own():
     pairs = {
         (path.relative_to(ROOT).parts[1].removesuffix(".py"), parts[0])
@@ -58,7 +54,7 @@ def test_a_module_imports_only_from_the_rows_above_its_own():
         for parts in imported(path)
     }
     assert ("flow", "information") in pairs
-    assert {(a, b) for a, b in pairs if a != b and row(b) >= max(row(a), 1)} == set()
+    assert {(a, b) for a, b in pairs if a != b and ROWS[b] >= ROWS[a]} == set()
 
 
 @pytest.mark.parametrize("folder", ["jaxgibbs/cli", "experiments", "benchmarks"])

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _reals
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _checks, _reals
+from jaxgibbs._core._guard import Require, guarded
 
 
 def layer_change(input_norm: Any, depth: int) -> jax.Array:

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _elementary, _reals
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _elementary, _reals
+from jaxgibbs._core._guard import Require, guarded
 
 _HALVINGS = 120
 # Generous counts of the roundings in the binary divergence and its budget, and in the last sum.

@@ -41,8 +41,8 @@ def require_writable(path: Path, *, overwrite: bool) -> None:
         raise FileExistsError(f"{path} exists. Choose another --output, or pass --overwrite.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=path.parent) as probe:
-            probe.write(b"\0")
+        with tempfile.TemporaryFile(dir=path.parent) as trial:
+            trial.write(b"\0")
     except OSError as error:
         raise OSError(
             f"Cannot write in {path.parent.absolute()}: {error.strerror}. Choose another --output."

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxgibbs import _checks, _labels, _memory
+from jaxgibbs._core import _checks, _labels, _memory
 from jaxgibbs.datasets._split import PathLike, Split, on_one_scale, train_and_test
 
 _FILE_NAME = re.compile(

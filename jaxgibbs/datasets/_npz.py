@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxgibbs import _checks, _labels
+from jaxgibbs._core import _checks, _labels
 from jaxgibbs.datasets import _array_names
 from jaxgibbs.datasets._split import NumberedSplit, PathLike, Split, on_one_scale, train_and_test
 

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxgibbs import _checks
+from jaxgibbs._core import _checks
 from jaxgibbs.datasets._split import Split
 
 _SIDE = 32

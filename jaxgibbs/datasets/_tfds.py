@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxgibbs import _memory
+from jaxgibbs._core import _memory
 from jaxgibbs.datasets._split import Split, scale_pixels
 
 

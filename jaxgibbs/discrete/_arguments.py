@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _reals
-from jaxgibbs._guard import Require
-from jaxgibbs._reals import TwoParts
+from jaxgibbs._core import _checks, _reals
+from jaxgibbs._core._guard import Require
+from jaxgibbs._core._reals import TwoParts
 from jaxgibbs.discrete import _cellwise
 from jaxgibbs.discrete._scales import same_states
 

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _elementary
+from jaxgibbs._core import _elementary
 from jaxgibbs.discrete._steps import Step, whole
 
 

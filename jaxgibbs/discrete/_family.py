@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _memory, _reals
-from jaxgibbs._guard import Require
-from jaxgibbs._reals import TwoParts
+from jaxgibbs._core import _memory, _reals
+from jaxgibbs._core._guard import Require
+from jaxgibbs._core._reals import TwoParts
 from jaxgibbs.discrete import _arguments, _cellwise, _measures
 from jaxgibbs.discrete._scales import Scales, same_states
 from jaxgibbs.discrete._steps import Step, whole

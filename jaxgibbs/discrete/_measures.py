@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _elementary, _reals
-from jaxgibbs._guard import Require, guarded
-from jaxgibbs._reals import TwoParts
+from jaxgibbs._core import _elementary, _reals
+from jaxgibbs._core._guard import Require, guarded
+from jaxgibbs._core._reals import TwoParts
 from jaxgibbs.discrete import _arguments, _cellwise
 from jaxgibbs.discrete._cellwise import on_support, total
 from jaxgibbs.discrete._scales import same_states

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxgibbs import _checks
+from jaxgibbs._core import _checks
 from jaxgibbs.discrete import _steps
 from jaxgibbs.discrete._steps import LeadingAxes, Step
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _memory
+from jaxgibbs._core import _checks, _memory
 
 # No sum runs over more terms than this, since a long float32 sum drifts by whole percents.
 _LONGEST_SUM = 128

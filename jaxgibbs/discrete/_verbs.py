@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _reals
-from jaxgibbs._guard import Require, guarded
-from jaxgibbs._reals import TwoParts
+from jaxgibbs._core import _reals
+from jaxgibbs._core._guard import Require, guarded
+from jaxgibbs._core._reals import TwoParts
 from jaxgibbs.discrete import _arguments, _cellwise, _family
 from jaxgibbs.discrete._scales import as_step, same_states
 from jaxgibbs.discrete._steps import Step, whole

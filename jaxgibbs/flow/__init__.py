@@ -2,12 +2,12 @@
 
 from jaxgibbs.flow._collect import collect
 from jaxgibbs.flow._files import FORMAT_VERSION, load, save
-from jaxgibbs.flow._interrupt import Interrupted
 from jaxgibbs.flow._measure import Measurement, measure
 from jaxgibbs.flow._result import DivergenceWarning
 from jaxgibbs.flow._run import History, run
 from jaxgibbs.flow._steps import log_steps, steps_per_epoch
-from jaxgibbs.flow._sweep import sweep
+from jaxgibbs.flow._study import sweep
+from jaxgibbs.flow._sweep._interrupt import Interrupted
 
 __all__ = [
     "FORMAT_VERSION",

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxgibbs import _checks
-from jaxgibbs.flow import _arguments, _result
+from jaxgibbs._core import _checks
+from jaxgibbs.flow import _result
 from jaxgibbs.flow._measure import Measurement
 from jaxgibbs.flow._run import History
 
@@ -59,7 +59,7 @@ def collect(
                 f"Runs 0 and {seed} differ in where they were measured: steps {first.steps} on "
                 f"{first.splits}, against steps {other.steps} on {other.splits}."
             )
-    values = _joined([table.values for table in tables], np.concatenate)
+    values = _joined([table.values for table in tables], np.concatenate, axis=0)
     attributes = _result.attributes(values.settings, {"seeds": len(values.loss)}, notes)
     steps = np.array(first.steps, np.int32)
     return _result.dataset(values, steps, np.array(first.epochs), first.splits, attributes)
@@ -92,7 +92,7 @@ def _of_loop(run: Any, steps_per_epoch: int) -> _Table:
     rows = []
     for step in steps:
         by_split = by_step[step]
-        _arguments.require_names(by_split, f"Step {step}", '{"train": flow.measure(...)}')
+        _checks.require_names(by_split, f"Step {step}", '{"train": flow.measure(...)}')
         splits = tuple(by_step[steps[0]])
         if set(by_split) != set(splits):
             raise ValueError(
@@ -101,9 +101,9 @@ def _of_loop(run: Any, steps_per_epoch: int) -> _Table:
         if any(type(found) is not Measurement for found in by_split.values()):
             raise TypeError(f"Step {step} must hold only results of flow.measure.")
         row = [_with_seed_axis(by_split[name], by_split[name].loss.ndim) for name in splits]
-        rows.append(_joined(row, _stack_after_seeds))
+        rows.append(_joined(row, np.stack, axis=1))
     epochs = tuple(step / steps_per_epoch for step in steps)
-    return _Table(_joined(rows, _stack_after_seeds), steps, epochs, splits)
+    return _Table(_joined(rows, np.stack, axis=1), steps, epochs, splits)
 
 
 def _with_seed_axis(found: Any, batch_axes: int) -> Any:
@@ -114,11 +114,7 @@ def _with_seed_axis(found: Any, batch_axes: int) -> Any:
     return jax.tree.map(lambda leaf: np.asarray(leaf)[... if batch_axes else None], found)
 
 
-def _stack_after_seeds(leaves: Sequence[np.ndarray]) -> np.ndarray:
-    return np.stack(leaves, axis=1)
-
-
-def _joined(parts: list[Measurement], join: Any) -> Measurement:
+def _joined(parts: list[Measurement], join: Any, *, axis: int) -> Measurement:
     structure: Any = jax.tree.structure(parts[0])
     for part in parts:
         if structure != jax.tree.structure(part):
@@ -130,4 +126,4 @@ def _joined(parts: list[Measurement], join: Any) -> Measurement:
                 f"All measurements must have the same network and options, but one has {one}, "
                 f"and another has {other}."
             )
-    return jax.tree.map(lambda *leaves: join(leaves), *parts)
+    return jax.tree.map(lambda *leaves: join(leaves, axis), *parts)

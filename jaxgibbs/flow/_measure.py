@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,21 +10,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _labels, information
-from jaxgibbs._examples import Examples, checked_examples, checked_inputs
-from jaxgibbs._reals import TwoParts
-from jaxgibbs._sums import CHUNK_ROWS, map_over_chunks, sum_over_chunks
-from jaxgibbs.flow import _estimates, _retrace
-from jaxgibbs.flow._loss import Loss, mean_loss
-from jaxgibbs.flow._plan import Diagnostic, Plan, Probe, make_plan
+from jaxgibbs import information
+from jaxgibbs._core import _checks, _labels, _memory
+from jaxgibbs._core._examples import Examples, checked_inputs
+from jaxgibbs._core._reals import TwoParts
+from jaxgibbs._core._sums import CHUNK_ROWS, map_over_chunks, sum_over_chunks
+from jaxgibbs._training._likelihood import Categorical, checked_examples, mean_loss
+from jaxgibbs.flow._functions import takes_key
+from jaxgibbs.flow._observers import View
+from jaxgibbs.flow._plan import AXES, Function, Measuring, Plan, make_plan
 from jaxgibbs.information._ceilings import from_limits, own_limit
-from jaxgibbs.networks import Network, Variables
-from jaxgibbs.networks._network import checked_network
+from jaxgibbs.networks import Layers, Network, Variables
+from jaxgibbs.networks._network import FlaxNetwork, checked_network
 from jaxgibbs.networks._trial import passes_trial
 
 STATIC = {"static": True}
 # Folded into a measurement's key. Each layer's depth is too, and stays far below it.
 _SHUFFLE = 2**31 - 1
+# An estimator holds about this many copies of the layer that it is working on.
+_WORKING_COPIES = 4
+# The names that a result keeps for itself.
+_RESERVED = {
+    *(*AXES, "epoch", "width", "i_y_shuffled", "loss", "accuracy", "diverged"),
+    *(*information.Information._fields, *information.Ceilings._fields),
+}
 
 
 @jax.tree_util.register_dataclass
@@ -67,12 +77,12 @@ def measure(
     variables: Variables,
     data: tuple[Any, Any],
     *,
-    loss: Loss | None = None,
+    loss: Function | None = None,
     layers: Iterable[str] | None = None,
     estimators: Mapping[str, information.Estimator] | None = None,
     baseline: bool | None = None,
-    diagnostics: Mapping[str, Diagnostic] | None = None,
-    probes: Mapping[str, Probe] | None = None,
+    diagnostics: Mapping[str, Function] | None = None,
+    probes: Mapping[str, Function] | None = None,
     key: jax.Array | None = None,
 ) -> Measurement:
     """Measures the layers, the loss and the accuracy, for use in your own training loop.
@@ -97,24 +107,21 @@ def measure(
     """
     net = checked_network(net)
     x = checked_inputs(data, "data")
-    plan = make_plan(
-        net,
-        variables,
-        x,
-        loss=loss,
-        layers=layers,
-        estimators=estimators,
-        baseline=baseline,
-        diagnostics=diagnostics,
-        probes=probes,
-    )
-    examples = checked_examples(x, data[1], plan.num_classes, "data")
-    for name, function in plan.estimators + plan.diagnostics:
-        if key is None and _estimates.takes_key(function):
-            raise TypeError(f"{name!r} is random. Pass key= to measure.")
+    options = Measuring(loss, layers, estimators, baseline, diagnostics, probes)
+    plan = make_plan(net, variables, x, options)
+    examples = checked_examples(Categorical(), x, data[1], plan.num_classes, "data")
+    for each in plan.estimators + plan.diagnostics:
+        if key is None and takes_key(each.function):
+            raise TypeError(f"{each.name!r} is random. Pass key= to measure.")
     key = jax.random.key(0) if key is None else _checks.single_key(key)
     (examples,) = after_trial(plan, variables, {"data": examples})
-    plan = _retrace.as_of_now(plan, key, variables, examples)
+    calls = [*plan.calls(key, variables, [examples])]
+    if not isinstance(net, FlaxNetwork):
+        calls.append(("the network", net.apply, variables, x))
+    if loss is not None:
+        logits = jax.ShapeDtypeStruct((len(x), plan.num_classes), jnp.result_type(float))
+        calls.append(("the loss", loss, logits, examples.y))
+    plan = plan.as_of_now(calls)
     return measure_examples(key, variables, examples, plan)
 
 
@@ -154,31 +161,29 @@ def measure_examples(
     labelings = [y]
     if plan.baseline:
         labelings.append(jax.random.permutation(jax.random.fold_in(key, _SHUFFLE), y))
-    keys = [jax.random.fold_in(key, layer.depth) for layer in plan.layers]
-    whole_layers = functools.cache(lambda: _estimates.whole_layers(plan, variables, x))
+    keys = {layer.name: jax.random.fold_in(key, layer.depth) for layer in plan.layers}
+    layers = functools.cache(lambda: _whole_layers(plan, variables, x))
+    whole = View(variables, layers, keys, labelings, plan.num_classes)
 
-    def estimate(estimator: information.Estimator, index: int) -> jax.Array:
-        if estimator is information.gibbs:
-            return jnp.array([state.information() for state in states[index]])
-        activations = whole_layers()[plan.layers[index].name]
-        return _estimates.estimate(estimator, keys[index], activations, labelings, plan.num_classes)
+    def summarize(x: jax.Array, *labelings: jax.Array) -> Any:
+        layers, y = plan.net.apply(variables, x), labelings[0]
+        loss = len(y) * mean_loss(Categorical().loss, layers["logits"], y)
+        correct = (layers["logits"].argmax(axis=1) == y).sum(dtype=loss.dtype)
+        chunk = whole._replace(layers=layers.copy, labelings=list(labelings))
+        return TwoParts.of(loss), TwoParts.of(correct), [o.summarize(chunk) for o in plan.observers]
 
     with jax.default_matmul_precision("highest"):
-        summarize = functools.partial(_summarize, plan, variables)
         shapes = jax.eval_shape(plan.net.apply, variables, x).values()
         units = sum(layer.size for layer in shapes) // len(x)
-        cross_entropy, correct, states = sum_over_chunks(summarize, x, *labelings, made=units)
+        cross_entropy, correct, totals = sum_over_chunks(summarize, x, *labelings, made=units)
         loss = cross_entropy.value / len(x)
         if plan.loss is not None:
             # A user's loss need not be a sum over chunks: it may weigh the classes, for one.
             logits = map_over_chunks(lambda chunk: plan.net.apply(variables, chunk)["logits"], x)
             loss = mean_loss(plan.loss, logits, y)
-        bits = jnp.array(
-            [[estimate(each, index) for _, each in plan.estimators] for index in range(len(keys))]
-        )
-        diagnostics = {}
-        if plan.diagnostics or plan.probes:
-            diagnostics = _estimates.diagnose(plan, keys, variables, whole_layers(), y)
+        found = [o.finish(each, whole) for o, each in zip(plan.observers, totals, strict=True)]
+    bits = jnp.stack(found[: len(plan.estimators)], axis=1)
+    diagnostics = _under_free_names(found[len(plan.estimators) :])
 
     checked = jax.tree.leaves((loss, variables["params"]))
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in checked]).all()
@@ -199,30 +204,44 @@ def measure_examples(
         ceilings=_ceilings(plan, y),
         layers=tuple(layer.name for layer in plan.layers),
         widths=tuple(layer.width for layer in plan.layers),
-        estimators=tuple(name for name, _ in plan.estimators),
+        estimators=tuple(each.name for each in plan.estimators),
         settings=plan.settings(),
     )
 
 
-def _summarize(
-    plan: Plan, variables: Variables, x: jax.Array, *labelings: jax.Array
-) -> tuple[TwoParts, TwoParts, list[list[information.GibbsState]]]:
-    """One chunk's cross-entropy and correct answers, and its Gibbs states by layer and labeling."""
-    layers, y = plan.net.apply(variables, x), labelings[0]
-    loss = len(y) * mean_loss(None, layers["logits"], y)
-    correct = (layers["logits"].argmax(axis=1) == y).sum(dtype=loss.dtype)
-    streams = any(estimator is information.gibbs for _, estimator in plan.estimators)
-    state = functools.partial(information.gibbs_state, num_classes=plan.num_classes)
-    states = [
-        [state(layers[layer.name], labels) for labels in labelings]
-        for layer in (plan.layers if streams else ())
-    ]
-    return TwoParts.of(loss), TwoParts.of(correct), states
+def _whole_layers(plan: Plan, variables: Variables, x: jax.Array) -> Layers:
+    """Computed chunk by chunk, so that only layers that are then read take memory."""
+    widths = [layer.width for layer in plan.layers]
+    _memory.require_on_device(
+        len(x) * (sum(widths) + _WORKING_COPIES * max(widths)) * jnp.result_type(float).itemsize,
+        f"Holding {sum(widths):,} units of {len(x):,} examples for the estimators",
+        "Choose fewer layers with layers=, or measure on fewer examples. Gibbs alone holds none.",
+    )
+    shapes = jax.eval_shape(plan.net.apply, variables, x)
+    names = [name for name, layer in shapes.items() if layer.shape[:1] == x.shape[:1]]
+
+    def layers(chunk: jax.Array) -> Layers:
+        found = plan.net.apply(variables, chunk)
+        return Layers((name, found[name]) for name in names)
+
+    return map_over_chunks(layers, x)
+
+
+def _under_free_names(found: list[dict[str, jax.Array]]) -> dict[str, jax.Array]:
+    named: dict[str, jax.Array] = {}
+    for name, values in (item for each in found for item in each.items()):
+        if name in {*named, *_RESERVED} or not re.fullmatch(r"[a-zA-Z]\w*", name, re.ASCII):
+            raise ValueError(
+                f"{name!r} cannot name a diagnostic or a probe. A name must be new to the result, "
+                "start with a letter, and hold only letters, digits and underscores."
+            )
+        named[name] = values
+    return named
 
 
 def _ceilings(plan: Plan, y: jax.Array) -> information.Ceilings:
     widths = np.array([layer.width for layer in plan.layers])
     limits = np.array(
-        [[own_limit(each, len(y), width) for _, each in plan.estimators] for width in widths]
+        [[own_limit(each.function, len(y), width) for each in plan.estimators] for width in widths]
     )
     return from_limits(y, widths, limits, num_classes=plan.num_classes)

@@ -1,25 +1,27 @@
 """What is to be measured: the user's options, checked against the network."""
 
+import functools
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxgibbs import information
-from jaxgibbs.flow import _arguments
-from jaxgibbs.flow._describe import describe
-from jaxgibbs.flow._loss import Loss
-from jaxgibbs.networks import Layers, Network, Variables
+from jaxgibbs._core import _checks, _fingerprint
+from jaxgibbs.flow import _observers
+from jaxgibbs.flow._functions import describe, is_ours
+from jaxgibbs.flow._observers import Observer, View
+from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import layer_shapes
-from jaxgibbs.networks._probabilities import ADVICE_FOR_ONE_OUTPUT
 
 AXES = ("seed", "step", "split", "layer", "estimator")
-Diagnostic = Callable[..., Any]
-Probe = Callable[[Variables, Layers, jax.Array], Any]
-Named = tuple[tuple[str, Callable[..., Any]], ...]
+KINDS = ("estimators", "diagnostics", "probes")
+Function = Callable[..., Any]
+Call = tuple[Any, ...]
+"""One of the user's functions: its name in errors, a function that calls it, and the arguments."""
 
 
 class Layer(NamedTuple):
@@ -35,73 +37,89 @@ class Plan(NamedTuple):
     weights: int
     num_classes: int
     layers: tuple[Layer, ...]
-    loss: Loss | None
-    estimators: Named
+    loss: Function | None
     baseline: bool
-    diagnostics: Named
-    probes: Named
-    traces: tuple[str, ...] = ()  # see _retrace
+    estimators: tuple[Observer, ...]
+    diagnostics: tuple[Observer, ...]
+    probes: tuple[Observer, ...]
+    traces: tuple[str, ...] = ()
+
+    @property
+    def observers(self) -> tuple[Observer, ...]:
+        return self.estimators + self.diagnostics + self.probes
 
     def settings(self) -> str:
         """As JSON."""
-        functions = {
-            kind: {name: describe(function) for name, function in getattr(self, kind)}
-            for kind in ("estimators", "diagnostics", "probes")
+        named = {
+            kind: {o.name: describe(o.function) for o in getattr(self, kind)} for kind in KINDS
         }
         network = {"network": describe(self.net.init), "weights": self.weights}
-        return json.dumps({**network, "loss": self.loss and describe(self.loss), **functions})
+        return json.dumps({**network, "loss": self.loss and describe(self.loss), **named})
+
+    def calls(self, key: jax.Array, variables: Variables, splits: Any) -> Iterator[Call]:
+        """Those of the user's estimators, diagnostics and probes."""
+
+        def call(observer: Observer, key: jax.Array, variables: Variables, splits: Any) -> Any:
+            keys = dict.fromkeys((layer.name for layer in self.layers), key)
+            return observer.call(
+                [View(variables, each.copy, keys, [y], self.num_classes) for each, y in splits]
+            )
+
+        for kind in KINDS:
+            for each in (each for each in getattr(self, kind) if not is_ours(each.function)):
+                seen = [(jax.eval_shape(self.net.apply, variables, x), y) for x, y in splits]
+                name = f"the {kind[:-1]} {each.name!r}"
+                yield name, functools.partial(call, each), key, variables, seen
+
+    def as_of_now(self, calls: Iterable[Call]) -> "Plan":
+        """Has `jit` notice that a function computes something else than when it was compiled.
+
+        `jit` knows a function by its identity. One that reads a global, such as a penalty's weight,
+        would keep its first value. So each call traces them anew, and the plan takes their hashes.
+        """
+        return self._replace(traces=tuple(_fingerprint.of_trace(*call) for _, *call in calls))
 
 
-def make_plan(
-    net: Network,
-    variables: Variables,
-    x: jax.Array,
-    *,
-    loss: Any,
-    layers: Any,
-    estimators: Any,
-    baseline: Any,
-    diagnostics: Any,
-    probes: Any,
-) -> Plan:
-    """Checks the options that `measure`, `run` and `sweep` share, without computing anything."""
-    shapes = _layer_shapes(net, variables, x)
-    if estimators is None:
-        estimators = {"gibbs": information.gibbs}
-    estimators = _named(estimators, "estimators", '{"gibbs": information.gibbs}')
-    if baseline is None:
-        baseline = any(estimator is not information.gibbs for _, estimator in estimators)
-    elif not isinstance(baseline, bool):
-        raise TypeError(f"baseline must be True, False or None, but is {baseline!r}.")
-    _arguments.require_function_or_none(loss, "loss", "loss(logits, labels)")
-    return Plan(
-        net=net,
-        weights=sum(math.prod(jnp.shape(leaf)) for leaf in jax.tree.leaves(variables["params"])),
-        num_classes=shapes["logits"][1],
-        layers=_chosen_layers(layers, shapes, len(x)),
-        loss=loss,
-        estimators=estimators,
-        baseline=baseline,
-        diagnostics=_named(diagnostics, "diagnostics", '{"r": information.correlations}')
-        if diagnostics
-        else (),
-        probes=_named(probes, "probes", '{"mine": function}') if probes else (),
-    )
+class Measuring(NamedTuple):
+    """The options that `measure`, `run` and `sweep` share, as the user gave them."""
+
+    loss: Any = None
+    layers: Any = None
+    estimators: Any = None
+    baseline: Any = None
+    diagnostics: Any = None
+    probes: Any = None
 
 
-def _layer_shapes(net: Network, variables: Variables, x: jax.Array) -> dict[str, tuple[int, ...]]:
+def make_plan(net: Network, variables: Variables, x: jax.Array, options: Measuring) -> Plan:
+    """Checks the options against the network, without computing anything."""
+    loss, layers, estimators, baseline, diagnostics, probes = options
     shapes = layer_shapes(net, variables, x)
-    if shapes["logits"] in [(len(x),), (len(x), 1)]:
-        raise ValueError(
-            "A classifier needs logits of shape (examples, classes), but the network has one "
-            f"output. {ADVICE_FOR_ONE_OUTPUT}"
-        )
-    if shapes["logits"][:-1] != x.shape[:1]:
+    if shapes["logits"][:1] != x.shape[:1] or len(shapes["logits"]) > 2:
         raise ValueError(
             f"The logits have shape {shapes['logits']} for {len(x)} examples, "
             "but need shape (examples, classes)."
         )
-    return shapes
+    estimators = {"gibbs": information.gibbs} if estimators is None else estimators
+    estimators = _named(_observers.estimator, estimators, "estimators")
+    if baseline is None:
+        baseline = any(each.function is not information.gibbs for each in estimators)
+    elif not isinstance(baseline, bool):
+        raise TypeError(f"baseline must be True, False or None, but is {baseline!r}.")
+    _checks.require_function_or_none(loss, "loss", "loss(logits, labels)")
+    return Plan(
+        net=net,
+        weights=sum(math.prod(jnp.shape(leaf)) for leaf in jax.tree.leaves(variables["params"])),
+        num_classes=math.prod(shapes["logits"][1:]),
+        layers=_chosen_layers(layers, shapes, len(x)),
+        loss=loss,
+        baseline=baseline,
+        estimators=estimators,
+        diagnostics=_named(_observers.Diagnostic, diagnostics, "diagnostics")
+        if diagnostics
+        else (),
+        probes=_named(_observers.Probe, probes, "probes") if probes else (),
+    )
 
 
 def _chosen_layers(
@@ -128,9 +146,9 @@ def _chosen_layers(
     )
 
 
-def _named(functions: Any, option: str, example: str) -> Named:
-    _arguments.require_names(functions, option, example)
+def _named(kind: Callable[..., Observer], functions: Any, option: str) -> tuple[Observer, ...]:
+    _checks.require_names(functions, option, '{"mine": function}')
     for name, function in functions.items():
         if not callable(function):
             raise TypeError(f"{option}[{name!r}] must be a function, but is {function!r}.")
-    return tuple(functions.items())
+    return tuple(kind(name, function) for name, function in functions.items())

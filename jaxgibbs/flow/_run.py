@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxgibbs import _checks, information
-from jaxgibbs.flow._job import Job, State, make_job
-from jaxgibbs.flow._loss import Loss
+from jaxgibbs import information
+from jaxgibbs._core import _checks
+from jaxgibbs._training._step import State
+from jaxgibbs.flow._job import Job, make_job
 from jaxgibbs.flow._measure import STATIC, Measurement
-from jaxgibbs.flow._plan import Diagnostic, Probe
+from jaxgibbs.flow._plan import Function, Measuring
 from jaxgibbs.flow._steps import steps_to_measure
 from jaxgibbs.networks import Network, Variables
 
@@ -45,14 +46,14 @@ def run(
     optimizer: optax.GradientTransformation,
     epochs: int,
     batch_size: int | None,
-    loss: Loss | None = None,
-    penalty: Probe | None = None,
+    loss: Function | None = None,
+    penalty: Function | None = None,
     splits: Mapping[str, tuple[Any, Any]] | None = None,
     layers: Iterable[str] | None = None,
     estimators: Mapping[str, information.Estimator] | None = None,
     baseline: bool | None = None,
-    diagnostics: Mapping[str, Diagnostic] | None = None,
-    probes: Mapping[str, Probe] | None = None,
+    diagnostics: Mapping[str, Function] | None = None,
+    probes: Mapping[str, Function] | None = None,
     measure_at: Iterable[int] | None = None,
 ) -> tuple[Variables, History]:
     """Trains one seed, and measures it on the way.
@@ -74,23 +75,10 @@ def run(
         ([0, 1, 2, 3], (4, 1, 3, 1))
     """
     key = _checks.single_key(key)
-    job = make_job(
-        key,
-        net,
-        train,
-        optimizer=optimizer,
-        batch_size=batch_size,
-        loss=loss,
-        penalty=penalty,
-        splits=splits,
-        layers=layers,
-        estimators=estimators,
-        baseline=baseline,
-        diagnostics=diagnostics,
-        probes=probes,
-    )
-    steps = steps_to_measure(measure_at, epochs, job.steps_per_epoch)
-    return _run(key, job, steps, last_step=int(epochs) * job.steps_per_epoch)
+    measuring = Measuring(loss, layers, estimators, baseline, diagnostics, probes)
+    job = make_job(key, net, train, optimizer, batch_size, measuring, splits, penalty)
+    steps = steps_to_measure(measure_at, epochs, job.batches.per_epoch)
+    return _run(key, job, steps, last_step=int(epochs) * job.batches.per_epoch)
 
 
 @functools.partial(jax.jit, static_argnames="last_step")
@@ -105,17 +93,16 @@ def _run(key: jax.Array, job: Job, steps: jax.Array, last_step: int) -> tuple[Va
         # A step that is not due writes a blank into the next row, ahead of its true value.
         return jax.tree.map(lambda old, new: old.at[row].set(new, mode="drop"), rows, found)
 
-    def advance(step: jax.Array, carry: tuple[State, Measurement]) -> tuple[State, Measurement]:
-        state, rows = carry
-        return job.train_step(step, state), record(step, state, rows)
+    def advance(step: jax.Array, batch: Any, carry: tuple[State, Measurement]) -> Any:
+        return job.trainer.update(step, batch, carry[0]), record(step, *carry)
 
-    # One loop of fixed length, unlike a loop per gap between measurements, can be differentiated.
+    # Loops of fixed length, unlike a loop for each gap between measurements, can be differentiated.
     rows = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(steps), *leaf.shape)), blank)
-    state, rows = jax.lax.fori_loop(0, last_step, advance, (state, rows))
+    (state, rows), _ = job.batches.fold(advance, (state, rows), state.keys.order, last_step)
     rows = record(last_step, state, rows)
     return state.variables, History(
         **vars(dataclasses.replace(rows, diverged=rows.diverged.any())),
         step=steps,
-        epoch=steps / job.steps_per_epoch,
+        epoch=steps / job.batches.per_epoch,
         splits=job.split_names,
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxgibbs import _checks
+from jaxgibbs._core import _checks
 
 _MOST_STEPS = np.iinfo(np.int32).max - 1
 

@@ -5,20 +5,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._guard import IllConditionedError, Require
-from jaxgibbs._reals import signs
+from jaxgibbs._core._guard import IllConditionedError, Require
+from jaxgibbs._core._reals import signs
 from jaxgibbs.gaussian import _roots
 
 # Results are promised to 1%. The estimates are random and can fall short, hence the margin.
 TOLERANCE = 4e-3
-PROBES = 4
+TRIALS = 4
 # Relative asymmetry up to this is taken for the rounding of whatever computed the matrix.
 _ASYMMETRY = 1e-4
 
 
-def probes(size: int, dtype: Any) -> jax.Array:
+def trial_vectors(size: int, dtype: Any) -> jax.Array:
     """Vectors of unequal entries, which a matrix of small integers does not map exactly."""
-    first, second, third = (signs((PROBES, size), dtype, stream=stream) for stream in range(3))
+    first, second, third = (signs((TRIALS, size), dtype, stream=stream) for stream in range(3))
     return 0.8191 * first + 0.4733 * second + 0.2971 * third
 
 
@@ -46,7 +46,7 @@ def root_error(root: jax.Array) -> jax.Array:
     root = jax.lax.stop_gradient(root)
     balanced = root / abs(root).max(axis=0, keepdims=True)
     lengths = jnp.linalg.norm(balanced, axis=0, keepdims=True)
-    first = _roots.solve(balanced, lengths * probes(len(root), root.dtype), transpose=True)
+    first = _roots.solve(balanced, lengths * trial_vectors(len(root), root.dtype), transpose=True)
     return jnp.finfo(root.dtype).eps * norm(lengths * _roots.solve(balanced, first)) / norm(first)
 
 
@@ -74,7 +74,7 @@ def require_symmetric(require: Require, matrix: jax.Array, name: str) -> jax.Arr
     fixed = jax.lax.stop_gradient(matrix)
     scale = jnp.sqrt(abs(jnp.diagonal(fixed)))
     scale = jnp.where(scale > 0, scale, jnp.where(scale.max() > 0, scale.max(), 1))[None, :]
-    vectors = probes(len(matrix), matrix.dtype) / scale
+    vectors = trial_vectors(len(matrix), matrix.dtype) / scale
     left, right = (vectors @ fixed) / scale, jnp.inner(vectors, fixed) / scale
     require(jnp.isfinite(left), f"{name} holds NaN or infinity.")
     require(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _elementary
+from jaxgibbs._core import _elementary
 from jaxgibbs.gaussian import _roots, _square
 from jaxgibbs.gaussian._distribution import LOG_TWO_PI, Gaussian
 from jaxgibbs.gaussian._energies import Energy

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _reals
-from jaxgibbs._guard import IllConditionedError, Require, guarded
+from jaxgibbs._core import _reals
+from jaxgibbs._core._guard import IllConditionedError, Require, guarded
 from jaxgibbs.gaussian import _accuracy, _distribution, _energies, _family, _residual, _roots
 from jaxgibbs.gaussian._conditional import Conditional
 from jaxgibbs.gaussian._distribution import Gaussian

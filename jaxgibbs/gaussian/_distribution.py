@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _memory, _reals
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _checks, _memory, _reals
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.gaussian import _roots
 
 LOG_TWO_PI = math.log(2 * math.pi)

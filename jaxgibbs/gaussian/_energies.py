@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _reals
-from jaxgibbs._guard import Require
+from jaxgibbs._core import _reals
+from jaxgibbs._core._guard import Require
 from jaxgibbs.gaussian import _accuracy, _roots
 
 

@@ -14,9 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _elementary, _reals
-from jaxgibbs._guard import Require
-from jaxgibbs._reals import TwoParts
+from jaxgibbs._core import _elementary, _reals
+from jaxgibbs._core._guard import Require
+from jaxgibbs._core._reals import TwoParts
 from jaxgibbs.gaussian import _accuracy, _distribution, _energies, _measures, _roots, _verbs
 from jaxgibbs.gaussian._conditional import Conditional, with_prior, without_prior
 from jaxgibbs.gaussian._distribution import Gaussian

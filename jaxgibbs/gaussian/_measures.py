@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _elementary, _reals
-from jaxgibbs._guard import IllConditionedError, Require, guarded
+from jaxgibbs._core import _elementary, _reals
+from jaxgibbs._core._guard import IllConditionedError, Require, guarded
 from jaxgibbs.gaussian import _accuracy, _distribution, _energies, _roots
 from jaxgibbs.gaussian._distribution import LOG_TWO_PI, Gaussian, checked
 from jaxgibbs.gaussian._energies import Energy

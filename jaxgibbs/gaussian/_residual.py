@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _reals
-from jaxgibbs._guard import IllConditionedError, Require
+from jaxgibbs._core import _reals
+from jaxgibbs._core._guard import IllConditionedError, Require
 from jaxgibbs.gaussian import _accuracy, _energies, _roots
-from jaxgibbs.gaussian._accuracy import PROBES, TOLERANCE, norm, ratio
+from jaxgibbs.gaussian._accuracy import TOLERANCE, TRIALS, norm, ratio
 from jaxgibbs.gaussian._conditional import Conditional
 from jaxgibbs.gaussian._distribution import Gaussian
 from jaxgibbs.gaussian._energies import Energy, Quadratic
@@ -92,7 +92,7 @@ def errors(solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: b
         and white.is_diagonal
     ):
         return _diagonal_errors(solved, energy, white, rounding, given_dtype)
-    kind = jnp.repeat(jnp.arange(3), PROBES)[:, None]
+    kind = jnp.repeat(jnp.arange(3), TRIALS)[:, None]
     is_mean = (kind == _MEAN).astype(dtype)
     units = jnp.where(kind == _WORST, jnp.sqrt(betas / betas.max()), 1)
 
@@ -106,17 +106,17 @@ def errors(solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: b
             gradients += nested / betas
         implied = betas / units * _roots.solve(root, gradients, transpose=True)
         residuals = implied - (1 - is_mean) * noise
-        return residuals, jnp.where(kind == _WORST, residuals, shifts).reshape(3, PROBES, -1)
+        return residuals, jnp.where(kind == _WORST, residuals, shifts).reshape(3, TRIALS, -1)
 
     # The second round turns residuals into errors, and starts in the directions that were worst.
-    probes = _accuracy.probes(len(root), dtype)
-    start = jnp.vstack([jnp.tile(solved.offset, (PROBES, 1)), probes, probes])
+    vectors = _accuracy.trial_vectors(len(root), dtype)
+    start = jnp.vstack([jnp.tile(solved.offset, (TRIALS, 1)), vectors, vectors])
     _, (first, second) = jax.lax.scan(respond, start, length=2)
     means, draws = first[_MEAN] + white.mean[None, :], first[_DRAWS]
     mean_error = ratio(norm(second[_MEAN]), norm(means) + _NEGLIGIBLE_MEAN * norm(draws))
     whole = 2 * norm(second[_DRAWS]) / norm(draws)
     worst = norm(first[_WORST])
-    covariance_error = jnp.array([whole, worst / norm(probes), ratio(norm(second[_WORST]), worst)])
+    covariance_error = jnp.array([whole, worst / norm(vectors), ratio(norm(second[_WORST]), worst)])
     # The free energy starts from the energy at the prior's mean, and has its rounding too.
     reach = (draws**2).mean(axis=0) + white.mean**2
     energy_error = _energies.value_error(energy, means[0], reach, given_dtype)
@@ -126,7 +126,7 @@ def errors(solved: Conditional, energy: Energy, white: Gaussian, *, has_prior: b
 def _diagonal_errors(
     solved: Conditional, energy: Quadratic, white: Gaussian, rounding: float, given_dtype: Any
 ) -> Errors:
-    """Independent coordinates need no probes, which would hold dozens of vectors."""
+    """Independent coordinates need no trial vectors, of which there would be dozens."""
     spreads = 1 / (solved.root * white.precision_root)
     shifts, responses = solved.offset * spreads, solved.betas * spreads * spreads
     means = white.mean + shifts

@@ -9,7 +9,7 @@ Vectors that a root acts on lie along the last axis.
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _lapack
+from jaxgibbs._core import _lapack
 
 
 def dense(root: jax.Array) -> jax.Array:

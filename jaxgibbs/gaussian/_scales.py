@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _memory, _reals
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _checks, _memory, _reals
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.gaussian import _accuracy, _roots
 
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _reals
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _reals
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.gaussian import _accuracy, _distribution, _roots
 from jaxgibbs.gaussian._distribution import Gaussian, checked, prepared
 from jaxgibbs.gaussian._scales import Chosen, Leading, Linear, Step, as_step

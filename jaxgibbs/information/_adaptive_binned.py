@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _checks
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.information import _arguments, _offsets
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._equal_rows import information_in_codes, ordered_integers

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _labels, _reals
-from jaxgibbs._guard import Require
+from jaxgibbs._core import _checks, _labels, _reals
+from jaxgibbs._core._guard import Require
 
 
 def checked(activations: Any, labels: Any, num_classes: int | None) -> tuple[Any, Any, int]:

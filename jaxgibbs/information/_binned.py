@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _reals
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _checks, _reals
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.information import _arguments, _offsets
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._equal_rows import information_in_codes, ordered_integers

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import entr
 
-from jaxgibbs import _checks, _elementary, _memory, _reals
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _checks, _elementary, _memory, _reals
+from jaxgibbs._core._guard import Require, guarded
 
 _DEFAULT_CLUSTERS = 128
 _ARRAYS_HELD = 6

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _labels, _sums
-from jaxgibbs._guard import Require, guarded, spoiler
-from jaxgibbs._reals import TwoParts
+from jaxgibbs._core import _checks, _labels, _sums
+from jaxgibbs._core._guard import Require, guarded, nan_where
+from jaxgibbs._core._reals import TwoParts
 from jaxgibbs.information import _arguments
 from jaxgibbs.information._estimator import Estimator
 
@@ -99,7 +99,9 @@ def from_limits(
     """For any arrays of widths and of estimators' own limits."""
 
     def count(chunk: jax.Array) -> TwoParts:
-        return TwoParts.of(jnp.zeros(num_classes).at[chunk].add(spoiler(chunk == _labels.INVALID)))
+        return TwoParts.of(
+            jnp.zeros(num_classes).at[chunk].add(nan_where(chunk == _labels.INVALID))
+        )
 
     shares = _sums.sum_over_chunks(count, indices).value / len(indices)
     require(shares >= 0, "A label lies outside range(num_classes).")

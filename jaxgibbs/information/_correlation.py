@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _memory, _sums
-from jaxgibbs._guard import Require, guarded
-from jaxgibbs._reals import TwoParts
+from jaxgibbs._core import _memory, _sums
+from jaxgibbs._core._guard import Require, guarded
+from jaxgibbs._core._reals import TwoParts
 from jaxgibbs.information import _arguments
 from jaxgibbs.information._offsets import less_row_peaks
 from jaxgibbs.information._pairs import sum_over_pairs

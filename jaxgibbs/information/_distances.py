@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._batching import batch_max
+from jaxgibbs._core._batching import batch_max
 
 
 class Rows(NamedTuple):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._guard import Require
+from jaxgibbs._core._guard import Require
 from jaxgibbs.information import _arguments
 from jaxgibbs.information._estimator import Information, from_neighbors
 

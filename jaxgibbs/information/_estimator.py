@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _elementary, _sums
+from jaxgibbs._core import _elementary, _sums
 
 _ROUNDING_BITS = 1e-5
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _labels
-from jaxgibbs._guard import spoiler
-from jaxgibbs._reals import TwoParts
-from jaxgibbs._sums import add_totals, nonnegative_sum, sum_over_chunks
+from jaxgibbs._core import _checks, _labels
+from jaxgibbs._core._guard import nan_where
+from jaxgibbs._core._reals import TwoParts
+from jaxgibbs._core._sums import add_totals, nonnegative_sum, sum_over_chunks
 from jaxgibbs.information._arguments import activation_matrix, checked, on_device
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._estimator import Information
@@ -210,7 +210,7 @@ def _state(
 
     state = sum_over_chunks(summarize, matrix, indices, counts)
     # Applied last, since XLA turns a product with one-hot rows into a select, which drops NaN.
-    factor = spoiler((indices == _labels.INVALID).any())
+    factor = nan_where((indices == _labels.INVALID).any())
     return jax.tree.map(lambda leaf: leaf * factor, state)
 
 

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 import jax
 
-from jaxgibbs import _reals
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _reals
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.information import _arguments, _mixture, _offsets
 from jaxgibbs.information._estimator import Information, from_neighbors
 

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _lapack, _memory, _reals, _sums, discrete
-from jaxgibbs._guard import IllConditionedError, Require, guarded
+from jaxgibbs import discrete
+from jaxgibbs._core import _checks, _lapack, _memory, _reals, _sums
+from jaxgibbs._core._guard import IllConditionedError, Require, guarded
 from jaxgibbs.information import _arguments, _distances, _offsets
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._equal_rows import ordered_integers

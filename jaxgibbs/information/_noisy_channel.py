@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _reals
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _checks, _reals
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.information import _arguments, _mixture, _offsets
 from jaxgibbs.information._estimator import Information, from_neighbors
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxgibbs import _reals
-from jaxgibbs._guard import IllConditionedError
+from jaxgibbs._core import _reals
+from jaxgibbs._core._guard import IllConditionedError
 
 # An offset this many times the values' own range is worth removing.
 _CROWDING = 16

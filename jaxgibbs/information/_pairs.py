@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _device
-from jaxgibbs._batching import batch_max
+from jaxgibbs._core import _device
+from jaxgibbs._core._batching import batch_max
 
 # A CPU's tile stays in cache. An accelerator asks the host before each, so it takes few.
 _CPU_TILE_ROWS, _ACCELERATOR_TILE_ROWS = 512, 4096

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _reals, _sums
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _checks, _reals, _sums
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.information import _arguments
 
 

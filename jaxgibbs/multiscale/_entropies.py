@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _elementary, _reals, discrete, gaussian
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs import discrete, gaussian
+from jaxgibbs._core import _elementary, _reals
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.multiscale import _schedule
 from jaxgibbs.multiscale._families import Scales, family_of
 

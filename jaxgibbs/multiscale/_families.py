@@ -5,8 +5,8 @@ from typing import Any, Protocol
 import jax
 
 from jaxgibbs import discrete, gaussian
-from jaxgibbs._guard import Require
-from jaxgibbs._reals import TwoParts
+from jaxgibbs._core._guard import Require
+from jaxgibbs._core._reals import TwoParts
 from jaxgibbs.discrete import _family as discrete_family
 from jaxgibbs.gaussian import _family as gaussian_family
 

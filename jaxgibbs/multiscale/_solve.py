@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _reals, gaussian
-from jaxgibbs._guard import Require, guarded
-from jaxgibbs._reals import TwoParts
+from jaxgibbs import gaussian
+from jaxgibbs._core import _reals
+from jaxgibbs._core._guard import Require, guarded
+from jaxgibbs._core._reals import TwoParts
 from jaxgibbs.multiscale import _entropies, _schedule, _search
 from jaxgibbs.multiscale._families import Scales, family_of
 from jaxgibbs.multiscale._schedule import Schedule

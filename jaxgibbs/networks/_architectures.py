@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks
+from jaxgibbs._core import _checks
 from jaxgibbs.networks._network import FlaxNetwork, Layers, Network, Variables
 
 Activation = Callable[[jax.Array], jax.Array]

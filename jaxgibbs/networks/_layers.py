@@ -8,7 +8,7 @@ import jax
 import jax.extend.core as jax_core
 from jax.ad_checkpoint import checkpoint_name
 
-from jaxgibbs import _jaxprs
+from jaxgibbs._core import _jaxprs
 from jaxgibbs.networks._network import Layers
 
 Named = list[tuple[str, jax.Array]]

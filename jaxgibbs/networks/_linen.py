@@ -9,7 +9,7 @@ import flax
 import flax.linen as nn
 import jax
 
-from jaxgibbs import _fingerprint
+from jaxgibbs._core import _fingerprint
 from jaxgibbs.networks import _layers, _modes
 from jaxgibbs.networks._network import FlaxNetwork, Layers, Network, Variables
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxgibbs import _batching, _checks
+from jaxgibbs._core import _batching, _checks
 from jaxgibbs.networks import _layers, _modes, _nnx_check
 from jaxgibbs.networks._network import FlaxNetwork, Layers, Network, Variables
 from jaxgibbs.networks._nnx_copy import Blueprint, mark_linear_layers, nnx_variables

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks
-from jaxgibbs._sums import CHUNK_ROWS
+from jaxgibbs._core import _checks
+from jaxgibbs._core._sums import CHUNK_ROWS
 from jaxgibbs.networks._network import Variables
 from jaxgibbs.networks._nnx_copy import nnx_variables
 

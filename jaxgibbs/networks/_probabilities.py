@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _jaxprs, _reals
-from jaxgibbs._guard import Require
+from jaxgibbs._core import _jaxprs, _reals
+from jaxgibbs._core._guard import Require
 from jaxgibbs.networks._network import Network, Variables
 
 # Added to the weights with random signs. Logits then leave [0, 1], and probabilities cannot.

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _jaxprs
-from jaxgibbs._guard import Require
+from jaxgibbs._core import _jaxprs
+from jaxgibbs._core._guard import Require
 from jaxgibbs.networks._network import Network, Variables
 
 # Shares of a layer's range over the examples. Beside other examples the arithmetic is the same,

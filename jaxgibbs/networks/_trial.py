@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _reals
-from jaxgibbs._guard import Require, guarded
-from jaxgibbs._sums import CHUNK_ROWS
+from jaxgibbs._core import _reals
+from jaxgibbs._core._guard import Require, guarded
+from jaxgibbs._core._sums import CHUNK_ROWS
 from jaxgibbs.networks import _lookups, _probabilities, _separate
 from jaxgibbs.networks._network import Network, Variables
 

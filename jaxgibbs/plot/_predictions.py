@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxgibbs import _checks, posterior
+from jaxgibbs import posterior
+from jaxgibbs._core import _checks
 from jaxgibbs.plot import _style
 
 if TYPE_CHECKING:

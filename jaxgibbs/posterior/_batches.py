@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _sums
-from jaxgibbs._reals import TwoParts
+from jaxgibbs._core import _sums
+from jaxgibbs._core._reals import TwoParts
 
 # What one batch may hold, in numbers. More would only leave the cache.
 _BATCH_NUMBERS = 2**26

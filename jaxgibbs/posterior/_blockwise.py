@@ -6,15 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _lapack, gaussian
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs import gaussian
+from jaxgibbs._core import _lapack
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.gaussian import _accuracy, _energies
-from jaxgibbs.posterior import _batches, _expansion, _jacobian, _refusal, _spread
+from jaxgibbs.posterior import _batches, _covariance, _expansion, _jacobian, _refusal
 from jaxgibbs.posterior._batches import Footprint
+from jaxgibbs.posterior._covariance import Axes, Explicit, Mean, Solved
 from jaxgibbs.posterior._expansion import Batch, Expansion
 from jaxgibbs.posterior._layout import Layout
-from jaxgibbs.posterior._objective import Objective
-from jaxgibbs.posterior._spread import Axes, Explicit, Mean, Solved
+from jaxgibbs.posterior._prior import TemperedPrior
 
 # What solving holds.
 _NUMBERS_PER_WEIGHT = 30
@@ -40,20 +41,22 @@ class Diagonal:
     def solve(
         self,
         expansion: Expansion,
-        objective: Objective,
+        tempered: TemperedPrior,
         *,
         with_mean: bool,
         axes: Axes | None = None,
     ) -> Solved:
-        terms = _energy_terms(self, axes, expansion, objective) if with_mean else ()
-        solution = _spread.solve_explicitly(gaussian.Quadratic(self.curvatures, *terms), objective)
+        terms = _energy_terms(self, axes, expansion, tempered) if with_mean else ()
+        solution = _covariance.solve_explicitly(
+            gaussian.Quadratic(self.curvatures, *terms), tempered
+        )
         found = solution.distribution
-        spread = Explicit(found.precision_root, axes)
+        covariance = Explicit(found.precision_root, axes)
         if not with_mean:
-            return Solved(None, spread, solution.free_energy)
-        bend = _bend(self, axes, expansion, objective, found.mean)
+            return Solved(None, covariance, solution.free_energy)
+        bend = _bend(self, axes, expansion, tempered, found.mean)
         return Solved(
-            Mean(found.mean, jnp.zeros_like(found.mean)), spread, solution.free_energy, bend
+            Mean(found.mean, jnp.zeros_like(found.mean)), covariance, solution.free_energy, bend
         )
 
 
@@ -88,9 +91,9 @@ class Kronecker:
     def of(cls, expansion: Expansion) -> "Kronecker":
         return _kronecker(expansion)
 
-    def solve(self, expansion: Expansion, objective: Objective, *, with_mean: bool) -> Solved:
-        solved = self.along_axes.solve(expansion, objective, with_mean=with_mean, axes=self.axes)
-        mean, energy = _checked(self, solved.mean, solved.free_energy, objective)
+    def solve(self, expansion: Expansion, tempered: TemperedPrior, *, with_mean: bool) -> Solved:
+        solved = self.along_axes.solve(expansion, tempered, with_mean=with_mean, axes=self.axes)
+        mean, energy = _checked(self, solved.mean, solved.free_energy, tempered)
         return solved._replace(mean=mean, free_energy=energy)
 
 
@@ -128,7 +131,9 @@ def _kronecker(require: Require, expansion: Expansion) -> Kronecker:
         applications = len(expansion.examples.x) * max(block.positions, 1)
         axes.append((left, right))
         curvatures.append(jnp.outer(inputs**2 / applications, units**2).ravel())
-    return Kronecker(Diagonal(loss, _spread.on_axes(gradient, axes), jnp.hstack(curvatures)), axes)
+    return Kronecker(
+        Diagonal(loss, _covariance.on_axes(gradient, axes), jnp.hstack(curvatures)), axes
+    )
 
 
 @jax.custom_jvp
@@ -146,10 +151,10 @@ def _refuse_derivative(primals: Any, tangents: Any) -> Any:
 
 @guarded
 def _energy_terms(
-    require: Require, diagonal: Diagonal, axes: Any, expansion: Expansion, objective: Objective
+    require: Require, diagonal: Diagonal, axes: Any, expansion: Expansion, tempered: TemperedPrior
 ) -> tuple[jax.Array, jax.Array]:
     """The linear and constant terms of the energy, as a function of the offset along the axes."""
-    offset = _spread.on_axes(objective.centered(expansion.model.weights), axes)
+    offset = _covariance.on_axes(tempered.centered(expansion.model.weights), axes)
     energy = gaussian.Quadratic(diagonal.curvatures, -diagonal.gradient, diagonal.loss)
     return _energies.recentered(energy, -offset)[1:]
 
@@ -160,10 +165,10 @@ def _bend(
     diagonal: Diagonal,
     axes: Any,
     expansion: Expansion,
-    objective: Objective,
+    tempered: TemperedPrior,
     offset: jax.Array,
 ) -> jax.Array:
-    step = offset - _spread.on_axes(objective.centered(expansion.model.weights), axes)
+    step = offset - _covariance.on_axes(tempered.centered(expansion.model.weights), axes)
     return (diagonal.curvatures * step**2).sum() / 2
 
 
@@ -173,11 +178,11 @@ def _checked(
     kronecker: Kronecker,
     mean: Mean | None,
     energy: jax.Array,
-    objective: Objective,
+    tempered: TemperedPrior,
 ) -> tuple[Mean | None, jax.Array]:
     """The mean along the weights, and the free energy, provided that the axes can bear them."""
-    layout, diagonal = objective.layout, kronecker.along_axes
-    reach = layout.by_weight(objective.reach)
+    layout, diagonal = tempered.layout, kronecker.along_axes
+    reach = layout.by_weight(tempered.reach)
     stiffness = reach * diagonal.curvatures
     # A root's error tells most in a direction where the data's precision equals the prior's.
     error = abs(_refusal.noise(jnp.sqrt(stiffness.max()), _SVD_ROUNDINGS))
@@ -191,6 +196,6 @@ def _checked(
     ]
     responses = reach / (1 + stiffness)
     error = _refusal.noise(jnp.hstack(slopes) * responses, _SVD_ROUNDINGS)
-    mean = Mean(*_spread.off_axes(jnp.stack([mean.offset, error]), kronecker.axes))
-    _refusal.require_accurate_mean(require, mean, objective)
+    mean = Mean(*_covariance.off_axes(jnp.stack([mean.offset, error]), kronecker.axes))
+    _refusal.require_accurate_mean(require, mean, tempered)
     return mean, energy

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _labels, _reals, _sums, bounds
-from jaxgibbs._examples import Examples
-from jaxgibbs._guard import Require, guarded
-from jaxgibbs._reals import TwoParts
+from jaxgibbs import bounds
+from jaxgibbs._core import _checks, _labels, _reals, _sums
+from jaxgibbs._core._examples import Examples
+from jaxgibbs._core._guard import Require, guarded
+from jaxgibbs._core._reals import TwoParts
+from jaxgibbs._training._likelihood import Categorical
 from jaxgibbs.posterior import _posterior, _predict
-from jaxgibbs.posterior._likelihood import Categorical
 from jaxgibbs.posterior._model import Model
 from jaxgibbs.posterior._posterior import Posterior
 
@@ -100,7 +101,7 @@ def certify(
 
     kl = _posterior.kl_by_scale(post)[0]
     error = _error(key, post, examples, draws=draws, examples_per_draw=examples_per_draw)
-    charged = (kl + cost) * (1 + post.spread.kl_error)
+    charged = (kl + cost) * (1 + post.covariance.kl_error)
     bound = bounds.pac_bayes_kl(error, charged, count, delta=delta, draws=draws)
     return Certificate(bound, error, kl, cost, delta, count, draws)
 
@@ -108,7 +109,7 @@ def certify(
 def _require_bare_prior(post: Posterior) -> None:
     parts = list(post.model.layout.fixed)
     parts = parts if len(parts) < 6 else [*parts[:4], f"{len(parts) - 4} more arrays"]
-    if post.objective.prior_mean is not None:
+    if post.tempered.prior_mean is not None:
         parts.append("the given prior_mean")
     if parts:
         raise ValueError(

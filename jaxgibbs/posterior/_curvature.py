@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _device, _memory
+from jaxgibbs._core import _checks, _device, _memory
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.posterior import _batches, _jacobian, _model
 from jaxgibbs.posterior._batches import Footprint

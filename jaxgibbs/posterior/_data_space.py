@@ -12,12 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _elementary, gaussian
+from jaxgibbs import gaussian
+from jaxgibbs._core import _checks, _elementary
 from jaxgibbs.gaussian import _accuracy, _conditional, _roots
 from jaxgibbs.posterior import _jacobian, _layout
 from jaxgibbs.posterior._jacobian import Applications, Factor, Pair
 from jaxgibbs.posterior._layout import Layout
-from jaxgibbs.posterior._objective import Objective
+from jaxgibbs.posterior._prior import TemperedPrior
 
 # Variances and divergences are differences, off by about this many roundings of their terms.
 _ROUNDINGS = 4
@@ -32,14 +33,14 @@ class Route(enum.Enum):
     STEEP = "some b is so small that they need forms without a subtraction, at thrice the work"
 
     @classmethod
-    def of(cls, objective: Objective) -> "Route":
-        if _checks.is_traced(objective.alpha):
-            return cls.STEEP if objective.layout.depth > 1 else cls.EVEN
-        tilts = 1 - np.asarray(objective.alpha, float)
-        least_share = np.broadcast_to(tilts, objective.layout.depth - 1).prod()
+    def of(cls, tempered: TemperedPrior) -> "Route":
+        if _checks.is_traced(tempered.alpha):
+            return cls.STEEP if tempered.layout.depth > 1 else cls.EVEN
+        tilts = 1 - np.asarray(tempered.alpha, float)
+        least_share = np.broadcast_to(tilts, tempered.layout.depth - 1).prod()
         if least_share == 1:
             return cls.EVEN
-        eps = jnp.finfo(objective.variances.dtype).eps
+        eps = jnp.finfo(tempered.variances.dtype).eps
         return cls.MILD if least_share >= 6 * eps ** (1 / 3) else cls.STEEP
 
 
@@ -64,32 +65,32 @@ class DataSpace:
         ends = [*sorted(self.roots)[1:], len(self.grams)]
         return [range(first, end) for first, end in zip(sorted(self.roots), ends, strict=True)]
 
-    def draw(self, key: jax.Array, objective: Objective, count: int) -> jax.Array:
+    def draw(self, key: jax.Array, tempered: TemperedPrior, count: int) -> jax.Array:
         """Each stage draws from the prior, and corrects that by what the data would have seen."""
-        layout, prior_key, noise_key = objective.layout, *jax.random.split(key)
+        layout, prior_key, noise_key = tempered.layout, *jax.random.split(key)
         noise = jax.random.normal(noise_key, (len(self.roots), count, len(self.grams[0])))
-        unseen = gaussian.sample(prior_key, objective.centered_prior(), count)
+        unseen = gaussian.sample(prior_key, tempered.centered_prior(), count)
         pieces = _layout.split(unseen, [(size,) for size in layout.sizes])
         seen = jnp.zeros_like(noise[0])
         for stage, white in zip(self._stages(), noise, strict=True):
-            beta = objective.betas[stage.start]
+            beta = tempered.betas[stage.start]
             if stage.stop in self.roots:
                 white = _roots.times(self.roots[stage.stop], white, transpose=True)
             ahead = sum((_jacobian.times(self.factors[k], pieces[k]) for k in stage), seen)
             dual = divide(self.roots[stage.start], beta * ahead + jnp.sqrt(beta) * white)
             for k in stage:
                 pull = _jacobian.transposed_times(self.factors[k], dual)
-                pieces[k] -= objective.variances[k] * pull
+                pieces[k] -= tempered.variances[k] * pull
                 seen += _jacobian.times(self.factors[k], pieces[k])
         return jnp.hstack(pieces)
 
     def moments(
-        self, objective: Objective, blocks: Sequence[Applications], pair: Pair
+        self, tempered: TemperedPrior, blocks: Sequence[Applications], pair: Pair
     ) -> tuple[jax.Array, jax.Array]:
-        new = by_scale(_jacobian.summed(blocks), objective.layout)
+        new = by_scale(_jacobian.summed(blocks), tempered.layout)
         betas, variances, shape = (
-            objective.betas,
-            objective.variances,
+            tempered.betas,
+            tempered.variances,
             blocks[0].gradients.shape[:2],
         )
 
@@ -117,13 +118,13 @@ class DataSpace:
                 later = explained
         return total, _ROUNDINGS * jnp.finfo(total.dtype).eps * magnitude
 
-    def free_energy(self, objective: Objective) -> jax.Array:
+    def free_energy(self, tempered: TemperedPrior) -> jax.Array:
         """The covariance's part: each scale's half log-determinant, over its b."""
         if self.route is not Route.STEEP:
-            return (_half_gains(self.roots) / objective.betas[jnp.array(sorted(self.roots))]).sum()
-        betas, costs = objective.betas, []
+            return (_half_gains(self.roots) / tempered.betas[jnp.array(sorted(self.roots))]).sum()
+        betas, costs = tempered.betas, []
         for scale, gram in enumerate(self.grams):
-            white = objective.variances[scale] * gram
+            white = tempered.variances[scale] * gram
             if scale + 1 in self.roots:
                 half = _roots.solve(self.roots[scale + 1], white, transpose=True)
                 white = _roots.solve(self.roots[scale + 1], half.T, transpose=True)
@@ -135,11 +136,11 @@ class DataSpace:
             costs.append(left.constant)
         return jnp.stack(costs).sum()
 
-    def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, jax.Array]:
+    def kl_by_scale(self, tempered: TemperedPrior) -> tuple[jax.Array, jax.Array]:
         """Each scale adds half its gain in log-determinant, less the share of variance it lost."""
-        betas, variances, depth = objective.betas, objective.variances, len(self.grams)
-        roots = factorize(self.grams, objective, set(range(depth)) - set(self.roots)) | self.roots
-        weighted = [reach * gram for reach, gram in zip(objective.reach, self.grams, strict=True)]
+        betas, variances, depth = tempered.betas, tempered.variances, len(self.grams)
+        roots = factorize(self.grams, tempered, set(range(depth)) - set(self.roots)) | self.roots
+        weighted = [reach * gram for reach, gram in zip(tempered.reach, self.grams, strict=True)]
         inverse, passed = _inverse(roots[0]), jnp.zeros_like(roots[0])
         rounding, terms, errors = _ROUNDINGS * jnp.finfo(inverse.dtype).eps, [], []
         for scale, gain in enumerate(2 * _half_gains(roots)):
@@ -170,10 +171,10 @@ def by_scale(factors: Sequence[Factor], layout: Layout) -> list[list[Factor]]:
 
 
 def factorize(
-    grams: Sequence[jax.Array], objective: Objective, scales: Iterable[int]
+    grams: Sequence[jax.Array], tempered: TemperedPrior, scales: Iterable[int]
 ) -> dict[int, jax.Array]:
     """The roots of G at these scales."""
-    reach, wanted, roots = objective.reach, set(scales), {}
+    reach, wanted, roots = tempered.reach, set(scales), {}
     covariance = jnp.eye(len(grams[0]))
     for scale in reversed(range(len(grams))):
         covariance += reach[scale] * grams[scale]

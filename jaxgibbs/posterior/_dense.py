@@ -8,18 +8,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _elementary, _memory, gaussian
-from jaxgibbs._batching import batch_max
-from jaxgibbs._guard import IllConditionedError, Require, guarded
+from jaxgibbs import gaussian
+from jaxgibbs._core import _checks, _elementary, _memory
+from jaxgibbs._core._batching import batch_max
+from jaxgibbs._core._guard import IllConditionedError, Require, guarded
 from jaxgibbs.gaussian import _roots
 from jaxgibbs.gaussian._energies import Accumulated
-from jaxgibbs.posterior import _expansion, _jacobian, _refusal, _spread
+from jaxgibbs.posterior import _covariance, _expansion, _jacobian, _refusal
 from jaxgibbs.posterior._batches import Footprint
+from jaxgibbs.posterior._covariance import Explicit, Mean, Solved
 from jaxgibbs.posterior._expansion import Batch, Expansion
 from jaxgibbs.posterior._jacobian import Factor
 from jaxgibbs.posterior._layout import Layout
-from jaxgibbs.posterior._objective import Objective
-from jaxgibbs.posterior._spread import Explicit, Mean, Solved
+from jaxgibbs.posterior._prior import TemperedPrior
 
 # With more blocks than this, one product for each pair would take too long to compile.
 _MOST_BLOCKS = 8
@@ -43,15 +44,15 @@ class Dense:
     def of(cls, expansion: Expansion) -> "Dense":
         return _accumulate(expansion)
 
-    def solve(self, expansion: Expansion, objective: Objective, *, with_mean: bool) -> Solved:
-        root, free_energy = self._covariance(expansion, objective)
+    def solve(self, expansion: Expansion, tempered: TemperedPrior, *, with_mean: bool) -> Solved:
+        root, free_energy = self._covariance(expansion, tempered)
         if not with_mean:
             return Solved(None, Explicit(root), free_energy)
-        mean, least = _newton(expansion, objective, root)
+        mean, least = _newton(expansion, tempered, root)
         return Solved(mean, Explicit(root), free_energy + least)
 
     def _covariance(
-        self, expansion: Expansion, objective: Objective
+        self, expansion: Expansion, tempered: TemperedPrior
     ) -> tuple[jax.Array, jax.Array]:
         """Its root and its free energy: by Cholesky if that is accurate, and else by QR."""
 
@@ -59,13 +60,13 @@ class Dense:
             what = "Solving by QR, where Cholesky would be inaccurate,"
             way_out = 'Use a higher temperature, a narrower prior or structure="kronecker".'
             _memory.require_on_device(_QR_MATRICES * self.hessian.nbytes, what, way_out)
-            return _root_and_energy(gaussian.LeastSquares(_jacobian_root(expansion)), objective)
+            return _root_and_energy(gaussian.LeastSquares(_jacobian_root(expansion)), tempered)
 
-        def by_cholesky(hessian: jax.Array, objective: Objective) -> tuple[jax.Array, jax.Array]:
-            return _root_and_energy(Accumulated(hessian), objective)
+        def by_cholesky(hessian: jax.Array, tempered: TemperedPrior) -> tuple[jax.Array, jax.Array]:
+            return _root_and_energy(Accumulated(hessian), tempered)
 
         try:
-            found = by_cholesky(self.hessian, objective)
+            found = by_cholesky(self.hessian, tempered)
         except IllConditionedError:
             return by_qr()
         if not _checks.is_traced(refused := jnp.isnan(found[1])):
@@ -75,16 +76,16 @@ class Dense:
         refused = batch_max(refused)
         hessian, variances, schedule = jax.tree.map(
             lambda leaf: _elementary.stop_gradient_if(leaf, refused),
-            (self.hessian, objective.variances, objective.schedule),
+            (self.hessian, tempered.variances, tempered.schedule),
         )
         found = by_cholesky(
-            hessian, dataclasses.replace(objective, variances=variances, schedule=schedule)
+            hessian, dataclasses.replace(tempered, variances=variances, schedule=schedule)
         )
         return jax.lax.cond(refused, by_qr, lambda: found)
 
 
-def _root_and_energy(energy: Any, objective: Objective) -> tuple[jax.Array, jax.Array]:
-    solution = _spread.solve_explicitly(energy, objective)
+def _root_and_energy(energy: Any, tempered: TemperedPrior) -> tuple[jax.Array, jax.Array]:
+    solution = _covariance.solve_explicitly(energy, tempered)
     return solution.distribution.precision_root, solution.free_energy
 
 
@@ -142,15 +143,15 @@ def _jacobian_root(require: Require, expansion: Expansion) -> jax.Array:
 
 @guarded
 def _newton(
-    require: Require, expansion: Expansion, objective: Objective, root: jax.Array
+    require: Require, expansion: Expansion, tempered: TemperedPrior, root: jax.Array
 ) -> tuple[Mean, jax.Array]:
     """The mean, and the objective's part that depends on it.
 
     One step would be exact but for rounding. Each takes its gradient from the examples anew, which
     is far more accurate than a product with the matrix, so the last one shows the error.
     """
-    layout, start = objective.layout, objective.centered(expansion.model.weights)
-    betas, variances = layout.by_weight(objective.betas), layout.by_weight(objective.variances)
+    layout, start = tempered.layout, tempered.centered(expansion.model.weights)
+    betas, variances = layout.by_weight(tempered.betas), layout.by_weight(tempered.variances)
 
     def step(offset: jax.Array, _: None) -> tuple[jax.Array, Any]:
         # A step is exact from anywhere, so its derivatives owe nothing to where it starts.
@@ -174,11 +175,11 @@ def _newton(
         change, noise = _roots.solve(
             root, betas[None] * _roots.solve(root, gradients, transpose=True)
         )
-        least = loss + objective.penalty(offset) - gradient @ change / 2
+        least = loss + tempered.penalty(offset) - gradient @ change / 2
         return offset - change, (least, magnitude, change + noise)
 
     offset, found = jax.lax.scan(step, jnp.zeros_like(start), length=_NEWTON_STEPS)
     least, magnitude, error = (each[-1] for each in found)
-    _refusal.require_accurate_mean(require, Mean(offset, error), objective)
-    _refusal.require_accurate_energy(require, least, magnitude, objective)
+    _refusal.require_accurate_mean(require, Mean(offset, error), tempered)
+    _refusal.require_accurate_energy(require, least, magnitude, tempered)
     return Mean(offset, error), least

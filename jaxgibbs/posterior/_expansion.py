@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _lapack
-from jaxgibbs._examples import Examples
-from jaxgibbs._guard import Require
+from jaxgibbs._core import _lapack
+from jaxgibbs._core._examples import Examples
+from jaxgibbs._core._guard import Require
 from jaxgibbs.posterior import _batches, _jacobian
 from jaxgibbs.posterior._jacobian import Applications
 from jaxgibbs.posterior._model import Model

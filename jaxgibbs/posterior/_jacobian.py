@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs.posterior import _layout, _linear, _program
+from jaxgibbs.posterior import _layout, _linear, _operations
 from jaxgibbs.posterior._model import Model
 
 Pair = Callable[[jax.Array, jax.Array], jax.Array]
@@ -60,7 +60,7 @@ def linearize(
     """
     blocks, leaves = model.layout.blocks, jax.tree.leaves(model.variables)
     example = jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
-    program = _program.trace(model.layout.net, model.variables, example)
+    program = _operations.trace(model.layout.net, model.variables, example)
     found = _linear.linear_layers(program)
     layers = {block.leaf: found[block.leaf] for block in blocks if block.positions}
     # A nudge is a zero added to a layer's result, or to any other leaf. Its gradient is wanted.

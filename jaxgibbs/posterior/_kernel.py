@@ -11,17 +11,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _sums
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _sums
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.gaussian import _accuracy, _roots
 from jaxgibbs.posterior import _data_space, _expansion, _jacobian, _refusal
 from jaxgibbs.posterior._batches import Footprint
+from jaxgibbs.posterior._covariance import Mean, Solved
 from jaxgibbs.posterior._data_space import DataSpace, Route
 from jaxgibbs.posterior._expansion import Expansion
 from jaxgibbs.posterior._jacobian import Factor
 from jaxgibbs.posterior._layout import Layout
-from jaxgibbs.posterior._objective import Objective
-from jaxgibbs.posterior._spread import Mean, Solved
+from jaxgibbs.posterior._prior import TemperedPrior
 
 # G errs most in directions that the weights barely feel, so the posterior errs by less.
 _WORST_TO_TYPICAL = 5
@@ -51,10 +51,10 @@ class Kernel:
     def of(cls, expansion: Expansion) -> "Kernel":
         return _collect(expansion)
 
-    def solve(self, expansion: Expansion, objective: Objective, *, with_mean: bool) -> Solved:
-        route = Route.of(objective)
+    def solve(self, expansion: Expansion, tempered: TemperedPrior, *, with_mean: bool) -> Solved:
+        route = Route.of(tempered)
         mean, roots, free_energy = _solve(
-            self, expansion, objective, route=route, with_mean=with_mean
+            self, expansion, tempered, route=route, with_mean=with_mean
         )
         return Solved(mean, DataSpace(self.factors, self.grams, roots, route), free_energy)
 
@@ -81,22 +81,22 @@ def _solve(
     require: Require,
     kernel: Kernel,
     expansion: Expansion,
-    objective: Objective,
+    tempered: TemperedPrior,
     *,
     route: Route,
     with_mean: bool,
 ) -> tuple[Mean | None, dict[int, jax.Array], jax.Array]:
-    scales = [0] if route is Route.EVEN else range(objective.layout.depth)
-    roots = _data_space.factorize(kernel.grams, objective, scales)
-    errors = [_root_error(kernel, objective, scale, root) for scale, root in roots.items()]
+    scales = [0] if route is Route.EVEN else range(tempered.layout.depth)
+    roots = _data_space.factorize(kernel.grams, tempered, scales)
+    errors = [_root_error(kernel, tempered, scale, root) for scale, root in roots.items()]
     _refusal.require_accurate(require, jnp.stack(errors) / _WORST_TO_TYPICAL, "its covariance")
-    cost = DataSpace(kernel.factors, kernel.grams, roots, route).free_energy(objective)
+    cost = DataSpace(kernel.factors, kernel.grams, roots, route).free_energy(tempered)
     if not with_mean:
         return None, roots, cost
 
     factors = [factor for each in kernel.factors for factor in each]
-    reach = objective.layout.by_weight(objective.reach)
-    start = objective.centered(expansion.model.weights)
+    reach = tempered.layout.by_weight(tempered.reach)
+    start = tempered.centered(expansion.model.weights)
 
     def step(state: tuple[jax.Array, jax.Array], _: None) -> tuple[Any, jax.Array]:
         """The first solves, and the second corrects its rounding and shows how large that was."""
@@ -113,18 +113,18 @@ def _solve(
     # The offset's penalty, in a form that does not divide by a reach of 0.
     penalty = offset @ _jacobian.transposed_times(factors, dual) / 2
     mean, least = Mean(offset, changes[-1]), loss + penalty
-    _refusal.require_accurate_mean(require, mean, objective)
-    _refusal.require_accurate_energy(require, least, abs(kernel.losses).sum(), objective)
+    _refusal.require_accurate_mean(require, mean, tempered)
+    _refusal.require_accurate_energy(require, least, abs(kernel.losses).sum(), tempered)
     return mean, roots, cost + least
 
 
-def _root_error(kernel: Kernel, objective: Objective, first: int, root: jax.Array) -> jax.Array:
+def _root_error(kernel: Kernel, tempered: TemperedPrior, first: int, root: jax.Array) -> jax.Array:
     """How far the root is from that of G in the worst direction, by two steps of power iteration.
 
     G acts through the Jacobian here, so the rounding of the Gram matrices is seen too.
     """
-    kernel, objective, root = jax.lax.stop_gradient((kernel, objective, root))
-    reach = objective.reach
+    kernel, tempered, root = jax.lax.stop_gradient((kernel, tempered, root))
+    reach = tempered.reach
 
     def step(white: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
         image = dual = _roots.solve(root, white)
@@ -134,4 +134,4 @@ def _root_error(kernel: Kernel, objective: Objective, first: int, root: jax.Arra
         residual = _roots.solve(root, image, transpose=True) - white
         return residual, _accuracy.ratio(_accuracy.norm(residual), _accuracy.norm(white))
 
-    return jax.lax.scan(step, _accuracy.probes(len(root), root.dtype), length=2)[1].max()
+    return jax.lax.scan(step, _accuracy.trial_vectors(len(root), root.dtype), length=2)[1].max()

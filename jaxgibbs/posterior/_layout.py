@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _fingerprint, _jaxprs, _reals
+from jaxgibbs._core import _checks, _fingerprint, _jaxprs, _reals
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import FlaxNetwork, layer_shapes
-from jaxgibbs.posterior import _groups, _linear, _program
-from jaxgibbs.posterior._program import Program
+from jaxgibbs.posterior import _linear, _operations, _scales
+from jaxgibbs.posterior._operations import Program
 
 
 class Block(NamedTuple):
@@ -164,12 +164,12 @@ def make_layout(net: Network, variables: Variables, x: jax.Array, groups: Any) -
     }
     if not weights:
         raise ValueError('variables["params"] holds no floating-point weights.')
-    program = _program.trace(net, variables, jax.ShapeDtypeStruct(x.shape[1:], x.dtype))
+    program = _operations.trace(net, variables, jax.ShapeDtypeStruct(x.shape[1:], x.dtype))
     is_flax = isinstance(net, FlaxNetwork)
     if groups is not None:
-        scales = _groups.named(groups, weights)
+        scales = _scales.named(groups, weights)
     elif is_flax:
-        scales = _groups.in_call_order(program, weights)
+        scales = _scales.in_call_order(program, weights)
     else:
         raise ValueError(
             "A plain-JAX Network must name its groups: one path, or a tuple of them, for each "
@@ -195,7 +195,7 @@ def _leaves(block: Block) -> list[int]:
     return [block.leaf] if block.bias is None else [block.leaf, block.bias]
 
 
-def _blocks(program: Program, scales: _groups.Groups) -> Iterator[Block]:
+def _blocks(program: Program, scales: _scales.Groups) -> Iterator[Block]:
     layers = _linear.linear_layers(program)
     for scale, group in enumerate(scales):
         biases = {layers[leaf].bias for leaf in group if leaf in layers}
@@ -211,13 +211,13 @@ def _blocks(program: Program, scales: _groups.Groups) -> Iterator[Block]:
             yield Block(scale, leaf, rows, units, positions, layer.units_first, bias)
 
 
-def _fixed(program: Program, paths: list[str], scales: _groups.Groups) -> Iterator[str]:
+def _fixed(program: Program, paths: list[str], scales: _scales.Groups) -> Iterator[str]:
     read = {var for each in program.equations for var in _jaxprs.variables_of(each.invars)}
     free = {leaf for group in scales for leaf in group}
     for leaf, path in enumerate(paths):
         if leaf not in free and program.jaxpr.invars[leaf] in read:
             yield path
-    for shape in dict.fromkeys(_program.captured_shapes(program.jaxpr)):
+    for shape in dict.fromkeys(_operations.captured_shapes(program.jaxpr)):
         yield f"an array of shape {shape} inside the network"
 
 

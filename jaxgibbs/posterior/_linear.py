@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._jaxprs import variables_of
-from jaxgibbs.posterior._program import Program
+from jaxgibbs._core._jaxprs import variables_of
+from jaxgibbs.posterior._operations import Program
 
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim")
 

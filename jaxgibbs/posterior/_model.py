@@ -6,16 +6,17 @@ from typing import Any
 
 import jax
 
-from jaxgibbs import _checks, _examples, _sums
-from jaxgibbs._examples import Examples
-from jaxgibbs._guard import Require, spoiler
+from jaxgibbs._core import _checks, _examples, _sums
+from jaxgibbs._core._examples import Examples
+from jaxgibbs._core._guard import Require, nan_where
+from jaxgibbs._training import _likelihood
+from jaxgibbs._training._likelihood import Categorical, Likelihood
 from jaxgibbs.networks import Variables
 from jaxgibbs.networks._lookups import require_inside_tables
 from jaxgibbs.networks._network import checked_network, require_params
 from jaxgibbs.networks._trial import passes_trial
-from jaxgibbs.posterior import _layout, _likelihood, _program
+from jaxgibbs.posterior import _layout, _operations
 from jaxgibbs.posterior._layout import Layout
-from jaxgibbs.posterior._likelihood import Categorical, Likelihood
 
 
 @jax.tree_util.register_dataclass
@@ -34,7 +35,7 @@ class Model:
 
     def outputs(self, x: jax.Array) -> jax.Array:
         """One example at a time, as in the Jacobian, so that none can affect another."""
-        of_example = functools.partial(_program.outputs, self.layout.net, self.variables)
+        of_example = functools.partial(_operations.outputs, self.layout.net, self.variables)
         return _sums.map_over_chunks(jax.vmap(of_example), x).astype(float)
 
     def require_known_tokens(self, require: Require, x: jax.Array) -> None:
@@ -53,12 +54,7 @@ class Model:
 
     def checked_examples(self, data: Any, split: str) -> Examples:
         x = self._as_in_training(_examples.checked_inputs(data, split), f"The {split} inputs")
-        return Examples(x, self.checked_targets(x, data[1], split))
-
-    def checked_targets(self, x: jax.Array, targets: Any, split: str) -> jax.Array:
-        y = self.likelihood.targets(targets, self.layout.outputs, split)
-        _checks.same_length(x, y, f"The {split} inputs")
-        return y
+        return _likelihood.checked_examples(self.likelihood, x, data[1], self.layout.outputs, split)
 
 
 def make_model(
@@ -78,5 +74,5 @@ def make_model(
         smallest_batch=1,
     )
     if _checks.is_traced(passed):
-        model = model.at(model.weights * spoiler(~passed, float))
-    return model, Examples(x, model.checked_targets(x, train[1], "train"))
+        model = model.at(model.weights * nan_where(~passed, float))
+    return model, _likelihood.checked_examples(chosen, x, train[1], model.layout.outputs, "train")

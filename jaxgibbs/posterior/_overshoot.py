@@ -9,13 +9,13 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _elementary, _sums
-from jaxgibbs._guard import Require, guarded
-from jaxgibbs._reals import TwoParts
+from jaxgibbs._core import _elementary, _sums
+from jaxgibbs._core._guard import Require, guarded
+from jaxgibbs._core._reals import TwoParts
+from jaxgibbs._training._likelihood import Categorical
+from jaxgibbs.posterior._covariance import Solved
 from jaxgibbs.posterior._expansion import Expansion
-from jaxgibbs.posterior._likelihood import Categorical
-from jaxgibbs.posterior._objective import Objective
-from jaxgibbs.posterior._spread import Solved
+from jaxgibbs.posterior._prior import TemperedPrior
 
 # An unforeseen rise in the loss may be this share of the free energy, and one nat more.
 _LEEWAY = 0.1
@@ -27,12 +27,12 @@ class OvershootError(ValueError):
 
 @guarded
 def true_free_energy(
-    require: Require, expansion: Expansion, objective: Objective, solved: Solved
+    require: Require, expansion: Expansion, tempered: TemperedPrior, solved: Solved
 ) -> jax.Array:
     """The free energy, with the linearised network's own loss at the mean for the expanded one."""
     assert solved.mean is not None
     model = expansion.model
-    step = objective.uncentered(solved.mean.offset) - model.weights
+    step = tempered.uncentered(solved.mean.offset) - model.weights
 
     def summarize(x: jax.Array, y: jax.Array) -> list[TwoParts]:
         outputs, change = jax.jvp(lambda w: model.at(w).outputs(x), (model.weights,), (step,))
@@ -46,7 +46,7 @@ def true_free_energy(
     before, after, slope, bend = (each.value for each in sums)
     expanded = before + slope + (bend if solved.bend is None else solved.bend)
     free_energy = _elementary.nonnegative(solved.free_energy + (after - expanded))
-    leeway = _LEEWAY * free_energy + objective.schedule.temperature
+    leeway = _LEEWAY * free_energy + tempered.schedule.temperature
     require(
         ~(after > jnp.maximum(before, expanded) + leeway),
         "The expansion of the loss does not hold as far as this posterior's mean: it expects a "

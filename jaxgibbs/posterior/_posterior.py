@@ -6,15 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _memory, multiscale
-from jaxgibbs._guard import Require, guarded, spoiler
+from jaxgibbs import multiscale
+from jaxgibbs._core import _checks, _memory
+from jaxgibbs._core._guard import Require, guarded, nan_where
+from jaxgibbs._training._likelihood import Categorical
 from jaxgibbs.networks import Variables
 from jaxgibbs.posterior import _curvature, _overshoot, _refusal
+from jaxgibbs.posterior._covariance import Covariance, Point, Solved
 from jaxgibbs.posterior._curvature import Curvature
-from jaxgibbs.posterior._likelihood import Categorical
 from jaxgibbs.posterior._model import Model
-from jaxgibbs.posterior._objective import Objective, make_objective
-from jaxgibbs.posterior._spread import Point, Solved, Spread
+from jaxgibbs.posterior._prior import TemperedPrior, tempered_prior
 
 # While drawing, for each weight of each draw.
 NUMBERS_PER_DRAW = 4
@@ -26,10 +27,10 @@ class Posterior:
     """A Gaussian over some of a network's weights. Its fields are private; read its properties."""
 
     model: Model  # at the weights where predictions are linearised
-    objective: Objective
+    tempered: TemperedPrior
     weights: jax.Array
     weights_error: jax.Array | None  # like their error; None if they are the model's own
-    spread: Spread
+    covariance: Covariance
     evidence: jax.Array | None
 
     @property
@@ -45,18 +46,18 @@ class Posterior:
     @property
     def prior_variance(self) -> jax.Array:
         """One value for each scale, input side first."""
-        return self.objective.variances
+        return self.tempered.variances
 
     @property
     def temperature(self) -> jax.Array:
-        return self.objective.schedule.temperature
+        return self.tempered.schedule.temperature
 
     @property
     def alpha(self) -> Any:
-        return self.objective.alpha
+        return self.tempered.alpha
 
     def draw(self, key: jax.Array, count: int) -> jax.Array:
-        return self.weights[None, :] + self.spread.draw(key, self.objective, count)
+        return self.weights[None, :] + self.covariance.draw(key, self.tempered, count)
 
     def __repr__(self) -> str:
         names = ("prior_variance", "temperature", "alpha")
@@ -122,10 +123,10 @@ def plain(curvature: Curvature) -> Posterior:
     Its predictions are the baseline for a posterior's. Its divergence is infinite.
     """
     model = _curvature.checked(curvature).expansion.model
-    objective = make_objective(model, prior_mean=None, prior_variance=1, temperature=1, alpha=0.0)
-    frozen = multiscale.Schedule(jnp.zeros(()), objective.schedule.tilts)
-    objective = dataclasses.replace(objective, schedule=frozen)
-    return Posterior(model, objective, model.weights, None, Point(), jnp.array(-jnp.inf))
+    tempered = tempered_prior(model, prior_mean=None, prior_variance=1, temperature=1, alpha=0.0)
+    frozen = multiscale.Schedule(jnp.zeros(()), tempered.schedule.tilts)
+    tempered = dataclasses.replace(tempered, schedule=frozen)
+    return Posterior(model, tempered, model.weights, None, Point(), jnp.array(-jnp.inf))
 
 
 def sample(key: jax.Array, post: Posterior, draws: int) -> Variables:
@@ -184,31 +185,31 @@ def _solve(
 ) -> Posterior:
     expansion = _curvature.checked(curvature).expansion
     model = expansion.model
-    objective = make_objective(
+    tempered = tempered_prior(
         model, prior_mean=mean, prior_variance=variance, temperature=temperature, alpha=alpha
     )
-    solved: Solved = curvature.structure.solve(expansion, objective, with_mean=with_mean)
+    solved: Solved = curvature.structure.solve(expansion, tempered, with_mean=with_mean)
     if with_mean and isinstance(model.likelihood, Categorical):
         solved = solved._replace(
-            free_energy=_overshoot.true_free_energy(expansion, objective, solved)
+            free_energy=_overshoot.true_free_energy(expansion, tempered, solved)
         )
     (offset, error), loss = solved.mean or (None, None), curvature.structure.loss
-    weights, evidence = _finish(model, objective, offset, solved.free_energy, loss)
-    return Posterior(model, objective, weights, error, solved.spread, evidence)
+    weights, evidence = _finish(model, tempered, offset, solved.free_energy, loss)
+    return Posterior(model, tempered, weights, error, solved.covariance, evidence)
 
 
 @jax.jit
 def _finish(
-    model: Model, objective: Objective, offset: Any, free_energy: jax.Array, loss: jax.Array
+    model: Model, tempered: TemperedPrior, offset: Any, free_energy: jax.Array, loss: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     # A refusal under a trace shows in the free energy, and must show in all that follows from it.
-    factor = spoiler(jnp.isnan(free_energy + loss))
+    factor = nan_where(jnp.isnan(free_energy + loss))
     if offset is None:
         weights = model.weights
-        free_energy += loss + objective.penalty(objective.centered(weights))
+        free_energy += loss + tempered.penalty(tempered.centered(weights))
     else:
-        weights = objective.uncentered(offset)
-    return factor * weights, -free_energy / objective.schedule.temperature
+        weights = tempered.uncentered(offset)
+    return factor * weights, -free_energy / tempered.schedule.temperature
 
 
 @guarded
@@ -220,8 +221,8 @@ def _sample(require: Require, key: jax.Array, post: Posterior, *, draws: int) ->
 @guarded
 def _kl_by_scale(require: Require, post: Posterior) -> jax.Array:
     require_valid(require, post)
-    distances = post.objective.distances(post.objective.centered(post.weights))
-    of_spread, errors = post.spread.kl_by_scale(post.objective)
+    distances = post.tempered.distances(post.tempered.centered(post.weights))
+    of_spread, errors = post.covariance.kl_by_scale(post.tempered)
     kls = of_spread + distances.cumsum()[::-1]
     # A divergence can be zero, so one below a nat is judged against that.
     _refusal.require_accurate(require, errors / (kls + 1), "its divergence")

@@ -7,13 +7,13 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _memory, _sums
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs._core import _checks, _memory, _sums
+from jaxgibbs._core._guard import Require, guarded
+from jaxgibbs._training._likelihood import Likelihood, Normal
 from jaxgibbs.gaussian import _accuracy
 from jaxgibbs.posterior import _batches, _jacobian, _posterior, _refusal, _softmax_integral
-from jaxgibbs.posterior._likelihood import Likelihood, Normal
+from jaxgibbs.posterior._covariance import Point
 from jaxgibbs.posterior._posterior import Posterior
-from jaxgibbs.posterior._spread import Point
 
 # Drawing several at once shares the reading of a large covariance between them.
 _MOST_DRAWS_AT_ONCE = 64
@@ -109,7 +109,7 @@ def require_link(link: Any) -> None:
 
 def is_joint(post: Posterior, link: Link) -> bool:
     """Whether the prediction needs the outputs' covariances. Without a spread, probit is exact."""
-    has_spread = not isinstance(post.spread, Point)
+    has_spread = not isinstance(post.covariance, Point)
     return link == "integral" and has_spread and not isinstance(post.model.likelihood, Normal)
 
 
@@ -178,7 +178,7 @@ def moments(require: Require, post: Posterior, x: jax.Array, first: int, *, join
             )
             mean += change
         pair = _with_gaps if joint else _jacobian.same_rows
-        found, errors = post.spread.moments(post.objective, blocks, pair)
+        found, errors = post.covariance.moments(post.tempered, blocks, pair)
         variance, roots = found[:, :outputs], None
         variance_error = _accuracy.ratio(errors[:, :outputs], jnp.maximum(variance, 0)).max(axis=1)
         if joint:
@@ -190,7 +190,7 @@ def moments(require: Require, post: Posterior, x: jax.Array, first: int, *, join
         return Moments(mean, variance, roots), [mean_error, variance_error]
 
     numbers = _jacobian.numbers_per_example(model.layout, outputs) + 4 * joint * outputs**2
-    rows = _batches.automatic_batch(len(x), numbers + outputs * post.spread.numbers_per_row)
+    rows = _batches.automatic_batch(len(x), numbers + outputs * post.covariance.numbers_per_row)
     found, (mean_error, variance_error) = _sums.map_over_chunks(of_batch, x, rows=rows)
     _require_finite(require, found.mean, found.variance, first)
     _refusal.require_accurate(require, variance_error, "a predicted variance")

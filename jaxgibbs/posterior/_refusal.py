@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _reals
-from jaxgibbs._guard import IllConditionedError, Require
+from jaxgibbs._core import _reals
+from jaxgibbs._core._guard import IllConditionedError, Require
 from jaxgibbs.gaussian import _accuracy
-from jaxgibbs.posterior._objective import Objective
-from jaxgibbs.posterior._spread import Mean
+from jaxgibbs.posterior._covariance import Mean
+from jaxgibbs.posterior._prior import TemperedPrior
 
 # A mean smaller than this share of the prior's spread is judged as if it were that large.
 _NEGLIGIBLE_MEAN = 1e-3
@@ -27,16 +27,16 @@ def require_accurate(require: Require, error: jax.Array, what: str) -> None:
     )
 
 
-def require_accurate_mean(require: Require, mean: Mean, objective: Objective) -> None:
-    size = _accuracy.norm(mean.offset) + _NEGLIGIBLE_MEAN * jnp.sqrt(objective.variances.min())
+def require_accurate_mean(require: Require, mean: Mean, tempered: TemperedPrior) -> None:
+    size = _accuracy.norm(mean.offset) + _NEGLIGIBLE_MEAN * jnp.sqrt(tempered.variances.min())
     require_accurate(require, _accuracy.norm(mean.error) / size, "its mean")
 
 
 def require_accurate_energy(
-    require: Require, least: jax.Array, magnitude: jax.Array, objective: Objective
+    require: Require, least: jax.Array, magnitude: jax.Array, tempered: TemperedPrior
 ) -> None:
     """`least` is what remains of terms that added up to `magnitude`."""
-    size = abs(least) + objective.schedule.temperature
+    size = abs(least) + tempered.schedule.temperature
     require_accurate(require, abs(noise(magnitude, 1)) / size, "its evidence")
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _checks, _guard, _labels, _sums
-from jaxgibbs.posterior._likelihood import Categorical, Normal
+from jaxgibbs._core import _checks, _guard, _labels, _sums
+from jaxgibbs._training._likelihood import Categorical, Normal
 from jaxgibbs.posterior._predict import ClassPrediction, Prediction, RegressionPrediction
 
 
@@ -112,18 +112,18 @@ def _scores(prediction: Prediction, y: jax.Array, bins: int) -> Scores:
     p = prediction.probabilities
     brier = ((p - jax.nn.one_hot(y, p.shape[1], dtype=p.dtype)) ** 2).sum(axis=1)
     accuracy = (p.argmax(axis=1) == y).mean(dtype=p.dtype)
-    spoiler = _spoiler(prediction, y)
-    return ClassScores(nll, spoiler * _sums.mean(brier), calibration_error, spoiler * accuracy)
+    nan_where = _spoiler(prediction, y)
+    return ClassScores(nll, nan_where * _sums.mean(brier), calibration_error, nan_where * accuracy)
 
 
 @functools.partial(jax.jit, static_argnames="bins")
 def _reliability(prediction: Prediction, y: jax.Array, bins: int) -> Reliability:
-    dtype, spoiler = prediction.mean.dtype, _spoiler(prediction, y)
+    dtype, nan_where = prediction.mean.dtype, _spoiler(prediction, y)
     if isinstance(prediction, RegressionPrediction):
         levels = (jnp.arange(bins, dtype=dtype) + 0.5) / bins
         needed = jax.lax.erf(abs(y - prediction.mean) / jnp.sqrt(2 * _target_variance(prediction)))
         covered = (needed.reshape(1, -1) <= levels[:, None]).mean(axis=1, dtype=dtype)
-        return Reliability(levels, spoiler * covered, jnp.full(bins, 1 / bins, dtype))
+        return Reliability(levels, nan_where * covered, jnp.full(bins, 1 / bins, dtype))
     p = prediction.probabilities
     confidence, right = p.max(axis=1), (p.argmax(axis=1) == y).astype(dtype)
     place = jnp.clip(jnp.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)
@@ -133,11 +133,11 @@ def _reliability(prediction: Prediction, y: jax.Array, bins: int) -> Reliability
         _sums.nonnegative_sum(members * each[None, :]).value / counts
         for each in (confidence, right)
     )
-    return Reliability(claimed, spoiler * observed, spoiler * counts / len(y))
+    return Reliability(claimed, nan_where * observed, nan_where * counts / len(y))
 
 
 def _spoiler(prediction: Prediction, y: jax.Array) -> jax.Array:
     """Counts and comparisons would turn what was spoiled under a trace into a plausible number."""
     wrong = y == _labels.INVALID if isinstance(prediction, ClassPrediction) else jnp.isnan(y)
     spoiled = wrong.any() | jnp.isnan(prediction.mean + prediction.variance).any()
-    return _guard.spoiler(spoiled, prediction.mean.dtype)
+    return _guard.nan_where(spoiled, prediction.mean.dtype)

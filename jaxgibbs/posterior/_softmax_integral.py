@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _device, _lapack, _sums
+from jaxgibbs._core import _device, _lapack, _sums
 
 # The logits at all points, for as many examples as are taken at once. A CPU's stay in cache.
 _CPU_NUMBERS, _ACCELERATOR_NUMBERS = 2**20, 2**26

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _reals
-from jaxgibbs._examples import Examples
-from jaxgibbs._guard import IllConditionedError
+from jaxgibbs._core import _checks, _reals
+from jaxgibbs._core._examples import Examples
+from jaxgibbs._core._guard import IllConditionedError
 from jaxgibbs.posterior import (
     _curvature,
     _grid_search,
@@ -23,9 +23,9 @@ from jaxgibbs.posterior import (
 )
 from jaxgibbs.posterior._curvature import Curvature
 from jaxgibbs.posterior._grid_search import Trial
-from jaxgibbs.posterior._objective import make_objective
 from jaxgibbs.posterior._overshoot import OvershootError
 from jaxgibbs.posterior._posterior import Posterior
+from jaxgibbs.posterior._prior import tempered_prior
 from jaxgibbs.posterior._scores import Scores
 
 PRIOR_VARIANCES = 10 ** np.linspace(-6, 3, 19)
@@ -99,7 +99,7 @@ def tune(
     # A wrong grid is refused before any work.
     for end in (0, -1):
         ends = {"prior_variance": variances[end], "temperature": temperatures[end]}
-        make_objective(model, prior_mean=prior_mean, alpha=alphas[end], **ends)
+        tempered_prior(model, prior_mean=prior_mean, alpha=alphas[end], **ends)
 
     solve = functools.partial(_solve, solver, curvature, prior_mean)
     examples = None if validation is None else model.checked_examples(validation, "validation")

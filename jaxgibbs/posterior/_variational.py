@@ -6,16 +6,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.lax import stop_gradient
 
-from jaxgibbs import _checks, _fingerprint, _reals, gaussian
-from jaxgibbs._examples import Examples
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs import gaussian
+from jaxgibbs._core import _checks, _fingerprint, _reals
+from jaxgibbs._core._examples import Examples
+from jaxgibbs._core._guard import Require, guarded
+from jaxgibbs._training import _step
+from jaxgibbs._training._batches import Batches
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.posterior import _model
+from jaxgibbs.posterior._covariance import Explicit
 from jaxgibbs.posterior._model import Model
-from jaxgibbs.posterior._objective import Objective, make_objective
 from jaxgibbs.posterior._posterior import Posterior
-from jaxgibbs.posterior._spread import Explicit
+from jaxgibbs.posterior._prior import TemperedPrior, tempered_prior
 
 
 class _MeanField(NamedTuple):
@@ -55,44 +59,31 @@ def variational(
         variables: where the mean starts. Frozen weights and batch statistics stay as they are.
         optimizer: moves the means and the logarithms of the standard deviations. The result is
             its last step, so let the learning rate decay.
-        batch_size: None for all. An epoch leaves out the random few that do not fill a batch.
+        batch_size: None for all. Each epoch uses every example once, in a new order.
         initial_variance: where every variance starts, unless the prior's is smaller.
     """
     key = _checks.single_key(key)
     model, examples = _model.make_model(
         net, variables, train, likelihood=likelihood, noise_variance=noise_variance, groups=groups
     )
-    objective = make_objective(
+    tempered = tempered_prior(
         model,
         prior_mean=prior_mean,
         prior_variance=prior_variance,
         temperature=temperature,
         alpha=alpha,
     )
-    _checks.require_optimizer(optimizer)
-    count = len(examples.x)
-    size = count if batch_size is None else _checks.whole_number(batch_size, "batch_size")
     weights, root = _train(
         key,
         model,
-        examples,
-        objective,
+        Batches.of(examples, batch_size),
+        tempered,
         _reals.positive(initial_variance, "initial_variance"),
-        optimizer=optimizer,
-        optimizer_trace=_trace_of(optimizer, model.weights),
+        optimizer=_step.checked_optimizer(optimizer),
+        optimizer_trace=_fingerprint.of_trace(*_step.call_of(optimizer, model.weights)),
         epochs=_checks.whole_number(epochs, "epochs", minimum=0),
-        batch_size=min(size, count),
     )
-    return Posterior(model.at(weights), objective, weights, None, Explicit(root), None)
-
-
-def _trace_of(optimizer: optax.GradientTransformation, weights: jax.Array) -> str:
-    """Has `jit` compile anew if a schedule reads a Python value that has changed."""
-
-    def update(state: _MeanField) -> Any:
-        return optimizer.update(state, optimizer.init(state), state)
-
-    return _fingerprint.of_trace(update, _MeanField(weights, weights))
+    return Posterior(model.at(weights), tempered, weights, None, Explicit(root), None)
 
 
 @guarded
@@ -100,48 +91,37 @@ def _train(
     require: Require,
     key: jax.Array,
     model: Model,
-    examples: Examples,
-    objective: Objective,
+    batches: Batches,
+    tempered: TemperedPrior,
     initial_variance: jax.Array,
     *,
     optimizer: optax.GradientTransformation,
-    optimizer_trace: str,
+    optimizer_trace: str,  # compiles anew if a schedule reads a Python value that has changed
     epochs: int,
-    batch_size: int,
 ) -> tuple[jax.Array, jax.Array]:
-    prior, count = objective.centered_prior(), len(examples.x)
-    shares = objective.layout.by_weight(objective.shares)
+    prior, count = tempered.centered_prior(), len(batches.examples.x)
+    shares = tempered.layout.by_weight(tempered.shares)
     pin = functools.partial(jax.tree.map, lambda leaf: jnp.where(shares == 0, 0, leaf))
 
-    def loss(state: _MeanField, key: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-        weights = objective.uncentered(gaussian.sample(key, state.centered(prior)))
-        return model.likelihood.loss(model.at(weights).outputs(x), y).mean()
-
-    def step(carry: Any, batch: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
-        (state, optimizer_state), (key, rows) = carry, batch
-        from_loss = jax.grad(loss)(state, key, examples.x[rows], examples.y[rows])
-        from_kl = _MeanField(
-            state.offset * prior.precision_root**2, jnp.expm1(2 * state.log_stretch)
-        )
+    def objective(key: jax.Array, variables: Variables, batch: Examples) -> Any:
+        field = pin(variables["params"])
         # A scale's divergence weighs temperature / share, which can be infinite. Multiplying its
         # whole gradient by the share keeps that finite, and moves no stationary point.
-        weight = objective.schedule.temperature / count
-        gradient = jax.tree.map(lambda a, b: shares * a + weight * b, from_loss, from_kl)
-        updates, optimizer_state = optimizer.update(gradient, optimizer_state, state)
-        return (pin(optax.apply_updates(state, updates)), optimizer_state), None
-
-    def epoch(index: jax.Array, carry: Any) -> Any:
-        order_key, noise_key = jax.random.split(jax.random.fold_in(key, index))
-        order = jax.random.permutation(order_key, count)[: count - count % batch_size]
-        batches = order.reshape(-1, batch_size)
-        return jax.lax.scan(step, carry, (jax.random.split(noise_key, len(batches)), batches))[0]
+        damped = jax.tree.map(lambda a, b: b + shares * (a - b), field, stop_gradient(field))
+        weights = tempered.uncentered(gaussian.sample(key, damped.centered(prior)))
+        loss = model.likelihood.loss(model.at(weights).outputs(batch.x), batch.y).mean()
+        offset, stretch = field.offset * prior.precision_root, 2 * field.log_stretch
+        divergence = (offset**2 + jnp.expm1(stretch) - stretch).sum() / 2
+        return loss + tempered.schedule.temperature / count * divergence, variables
 
     narrowing = jnp.minimum(jnp.log(initial_variance) / 2 + jnp.log(prior.precision_root), 0)
-    start = pin(_MeanField(objective.centered(model.weights), narrowing))
-    state, _ = jax.lax.fori_loop(0, epochs, epoch, (start, optimizer.init(start)))
-    found = state.centered(prior)
+    start = {"params": pin(_MeanField(tempered.centered(model.weights), narrowing))}
+    trainer = _step.Trainer(objective, optimizer, "highest")
+    state = trainer.start(key, lambda _: start)
+    state, _ = batches.fold(trainer.update, state, state.keys.order, epochs * batches.per_epoch)
+    found = pin(state.variables["params"]).centered(prior)
     require(
         jnp.isfinite(found.mean) & jnp.isfinite(jnp.log(found.precision_root**2)),
         "Training diverged: the posterior holds NaN or infinity. Lower the learning rate.",
     )
-    return objective.uncentered(found.mean), found.precision_root
+    return tempered.uncentered(found.mean), found.precision_root

@@ -14,8 +14,10 @@ import pytest
 import xarray as xr
 
 import support
-from jaxgibbs import _memory, flow, networks
-from jaxgibbs.flow import _checkpoint, _folder, _groups
+from jaxgibbs import flow, networks
+from jaxgibbs._core import _memory
+from jaxgibbs.flow._checkpoint import _saver, _store
+from jaxgibbs.flow._sweep import _sizing
 from support import EVERYTHING, KEY, SMALL, TRAIN, contents, small_sweep
 
 
@@ -26,13 +28,13 @@ def saved(tmp_path):
 
 
 def newest(folder):
-    return folder / _folder.newest(folder)[-1].name
+    return folder / _store.newest(folder)[-1].name
 
 
 def test_a_checkpoint_changes_nothing_and_a_finished_one_needs_no_work(result, saved, monkeypatch):
     before = contents(saved)
-    monkeypatch.delattr(_groups.Groups, "advance")
-    monkeypatch.delattr(_groups.Groups, "observe")
+    monkeypatch.delattr(_sizing.Groups, "advance")
+    monkeypatch.delattr(_sizing.Groups, "observe")
     xr.testing.assert_identical(small_sweep(checkpoint=str(saved)), result)
     xr.testing.assert_equal(small_sweep(checkpoint=saved, epochs=1), result.isel(step=[0, 1]))
     assert contents(saved) == before
@@ -87,10 +89,10 @@ def test_float64_is_restored_whole(tmp_path, float64):
 def test_seeds_that_do_not_fit_together_go_in_waves(tmp_path, monkeypatch):
     whole = small_sweep(seeds=9, epochs=4)
     with monkeypatch.context() as patch:
-        patch.setattr(_groups, "_WAITING_HEADROOM", _memory.usable_bytes())
+        patch.setattr(_sizing, "_WAITING_HEADROOM", _memory.usable_bytes())
         xr.testing.assert_identical(small_sweep(seeds=9, epochs=4), whole)
         small_sweep(seeds=9, checkpoint=tmp_path)
-    waves = _folder.newest(tmp_path)
+    waves = _store.newest(tmp_path)
     assert len(waves) > 1
     for lost in tmp_path.glob("seeds-0-*"):
         shutil.rmtree(lost)
@@ -105,7 +107,7 @@ def test_a_saved_wave_that_no_longer_fits_is_refused(tmp_path, monkeypatch):
 
 
 def press_ctrl_c(monkeypatch, at_step, number=signal.SIGINT):
-    advance = _groups.Groups.advance
+    advance = _sizing.Groups.advance
 
     def advance_and_press(self, states, first, last, **options):
         if first <= at_step < last and once.acquire(blocking=False):
@@ -114,7 +116,7 @@ def press_ctrl_c(monkeypatch, at_step, number=signal.SIGINT):
         return advance(self, states, first, last, **options)
 
     once = threading.Lock()
-    monkeypatch.setattr(_groups.Groups, "advance", advance_and_press)
+    monkeypatch.setattr(_sizing.Groups, "advance", advance_and_press)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -127,7 +129,7 @@ def test_a_signal_keeps_what_was_measured_and_says_how_to_go_on(
         small_sweep(checkpoint=tmp_path)
     xr.testing.assert_equal(stopped.value.result, result.sel(step=[0, 4]))
     assert json.loads(stopped.value.result.attrs["settings"])["interrupted"]
-    assert 5 < _folder.newest(tmp_path)[0].step <= 8
+    assert 5 < _store.newest(tmp_path)[0].step <= 8
     assert (stopped.value.signal, stopped.value.save_failed) == (number, False)
     assert signal.getsignal(number) is before
     xr.testing.assert_identical(small_sweep(checkpoint=tmp_path), result)
@@ -145,9 +147,9 @@ def test_ctrl_c_keeps_what_was_measured_without_a_checkpoint_too(result, monkeyp
 
 
 def test_a_long_sweep_saves_as_it_goes_and_a_short_one_twice(tmp_path, monkeypatch):
-    write, steps = _folder.write, []
-    monkeypatch.setattr(_folder, "write", lambda *a: steps.append(a[1].step) or write(*a))
-    monkeypatch.setattr(_checkpoint, "_LEAST_SECONDS_BETWEEN", 1e6)
+    write, steps = _store.write, []
+    monkeypatch.setattr(_store, "write", lambda *a: steps.append(a[1].step) or write(*a))
+    monkeypatch.setattr(_saver, "_LEAST_SECONDS_BETWEEN", 1e6)
     small_sweep(checkpoint=tmp_path / "short")
     assert steps == [0, 12]
 
@@ -157,23 +159,23 @@ def test_a_long_sweep_saves_as_it_goes_and_a_short_one_twice(tmp_path, monkeypat
         if len(steps) == 6:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(_folder, "write", write_then_press)
-    monkeypatch.setattr(_checkpoint, "_LEAST_SECONDS_BETWEEN", 0)
-    monkeypatch.setattr(_checkpoint, "_WORK_PER_SAVE", 0)
+    monkeypatch.setattr(_store, "write", write_then_press)
+    monkeypatch.setattr(_saver, "_LEAST_SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(_saver, "_WORK_PER_SAVE", 0)
     with pytest.raises(flow.Interrupted):
         small_sweep(checkpoint=tmp_path / "long", epochs=10**8, measure_at=[0, 4 * 10**8])
     assert 0 == steps[2] == steps[3] < steps[4] < steps[5]
 
 
 def test_ctrl_c_during_the_last_save_loses_nothing(result, tmp_path, monkeypatch):
-    finish = _checkpoint.Checkpoint.finish_writing
+    finish = _saver.Checkpoint.finish_writing
 
     def press_and_finish(self):
         if self._pending and self._pending[1].step == 12:
             signal.raise_signal(signal.SIGINT)
         finish(self)
 
-    monkeypatch.setattr(_checkpoint.Checkpoint, "finish_writing", press_and_finish)
+    monkeypatch.setattr(_saver.Checkpoint, "finish_writing", press_and_finish)
     with pytest.raises(flow.Interrupted) as stopped:
         small_sweep(checkpoint=tmp_path)
     xr.testing.assert_identical(stopped.value.result, result)
@@ -269,9 +271,9 @@ def test_any_path_can_be_resumed(name, result, tmp_path):
 def test_any_dtype_comes_back(tmp_path):
     dtypes = ["bfloat16", "float8_e5m2", "complex64", "bool"]
     arrays = {dtype: np.arange(3).astype(jnp.dtype(dtype)) for dtype in dtypes}
-    arrays["empty"], entry = np.ones((2, 0)), _folder.Entry(0, 0, 0, 0)
-    _folder.write(tmp_path, entry, arrays)
-    for name, found in _folder.read(tmp_path, entry).items():
+    arrays["empty"], entry = np.ones((2, 0)), _store.Entry(0, 0, 0, 0)
+    _store.write(tmp_path, entry, arrays)
+    for name, found in _store.read(tmp_path, entry).items():
         np.testing.assert_array_equal(found, arrays.pop(name), strict=True)
     assert not arrays
 
@@ -293,7 +295,7 @@ def test_without_flock_a_lock_that_was_left_behind_is_named(result, tmp_path, mo
 def test_a_second_sweep_on_the_folder_is_refused_and_the_first_goes_on(
     result, tmp_path, monkeypatch
 ):
-    save, refusals = _checkpoint.Checkpoint.save, []
+    save, refusals = _saver.Checkpoint.save, []
 
     def save_and_start_another(self, wave):
         save(self, wave)
@@ -301,7 +303,7 @@ def test_a_second_sweep_on_the_folder_is_refused_and_the_first_goes_on(
             small_sweep(checkpoint=tmp_path)
         refusals.append(refusal)
 
-    monkeypatch.setattr(_checkpoint.Checkpoint, "save", save_and_start_another)
+    monkeypatch.setattr(_saver.Checkpoint, "save", save_and_start_another)
     xr.testing.assert_identical(small_sweep(checkpoint=tmp_path), result)
     assert refusals
 
@@ -334,7 +336,7 @@ def test_what_cannot_be_a_checkpoint_folder_is_refused(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_folder, "FORMAT_VERSION", 99)
+        patch.setattr(_store, "FORMAT_VERSION", 99)
         small_sweep(checkpoint=tmp_path)
     with pytest.raises(ValueError, match=r"format 99, which is newer.*Upgrade"):
         small_sweep(checkpoint=tmp_path)

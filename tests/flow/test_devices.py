@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxgibbs import flow, networks
-from jaxgibbs.flow import _drive, _groups, _programs
+from jaxgibbs._training import _batches
+from jaxgibbs.flow._sweep import _driver, _sizing
 from support import KEY, NET, SMALL, TRAIN, small_sweep
 
 CPUS = jax.devices("cpu")
@@ -24,8 +25,8 @@ def setting(result, name):
 
 
 def test_seeds_go_to_all_devices_unasked_and_no_device_waits_for_another(monkeypatch):
-    observe, seen = _groups.Groups.observe, []
-    monkeypatch.setattr(_groups.Groups, "observe", lambda *a: seen.append(a) or observe(*a))
+    observe, seen = _sizing.Groups.observe, []
+    monkeypatch.setattr(_sizing.Groups, "observe", lambda *a: seen.append(a) or observe(*a))
     assert setting(small_sweep(), "devices") == min(5, jax.device_count())
     groups, states, _ = seen[-1]
     for leaf in jax.tree.leaves(states.variables):
@@ -103,7 +104,7 @@ def test_what_is_not_a_list_of_devices_is_refused():
 def test_waves_cover_each_seed_once_and_keep_the_saved_ones(seeds, most, cuts, data):
     edges = sorted(cut for cut in cuts if cut <= seeds)
     saved = [span for span in map(range, edges, edges[1:]) if data.draw(st.booleans())]
-    waves = _drive._waves(seeds, most, saved)
+    waves = _driver._waves(seeds, most, saved)
     assert [seed for wave in waves for seed in wave] == list(range(seeds))
     assert all(wave in waves for wave in saved)
     assert all(0 < len(wave) <= most for wave in waves if wave not in saved)
@@ -120,7 +121,7 @@ def test_a_gpus_blocks_of_steps_take_each_step_once_and_in_order(first, length):
 
 @jax.jit
 def blocked_loop(first, last):
-    return _programs._loop(16, first, last, lambda step, x: (31 * x + step) % 65_521, jnp.int32(1))
+    return _batches.loop(16, first, last, lambda step, x: (31 * x + step) % 65_521, jnp.int32(1))
 
 
 def test_a_second_sweep_traces_each_function_once_only_to_see_that_it_is_the_same(tmp_path):

@@ -14,7 +14,9 @@ import pytest
 import xarray as xr
 
 from jaxgibbs import flow, information, networks
-from jaxgibbs.flow import _folder, _identity, _job
+from jaxgibbs.flow import _job
+from jaxgibbs.flow._checkpoint import _identity, _store
+from jaxgibbs.flow._plan import Measuring
 from support import EVERYTHING, KEY, NET, SMALL, TEST, TRAIN, Noisy, contents, small_sweep
 
 X, Y = TRAIN
@@ -75,11 +77,11 @@ def test_equal_settings_in_new_objects_are_the_same_sweep(saved, result):
     xr.testing.assert_equal(found, result)
 
 
-def identity(net=NET, **changes):
+def identity(
+    net=NET, optimizer=SMALL["optimizer"], batch_size=16, splits=None, penalty=None, **rest
+):
     """Without compiling a sweep."""
-    unset = dict.fromkeys(["loss", "penalty", "splits", "layers", "baseline", "estimators"])
-    options = {"optimizer": SMALL["optimizer"], "batch_size": 16, "diagnostics": None}
-    job = _job.make_job(KEY, net, TRAIN, **unset | options | {"probes": None} | changes)
+    job = _job.make_job(KEY, net, TRAIN, optimizer, batch_size, Measuring(**rest), splits, penalty)
     return _identity.of(job, KEY, _identity.facts(job, KEY, 5))
 
 
@@ -272,11 +274,11 @@ def test_a_checkpoint_of_each_format_opens_whole_and_goes_on(version, tmp_path):
 
 def test_format_1_opens_without_the_index_that_a_bracket_in_its_path_cost_it(tmp_path):
     whole = FIXTURES / "checkpoint-1"
-    [entry] = _folder.newest(whole)
+    [entry] = _store.newest(whole)
     saved = shutil.copytree(whole / entry.name, tmp_path / entry.name)
     manifest = json.loads((saved / "jaxgibbs.json").read_text())
     for lost in [saved / "manifest.ocdbt", *saved.glob("d/*")]:
         lost.unlink()
         del manifest["sha256"][lost.relative_to(saved).as_posix()]
     (saved / "jaxgibbs.json").write_text(json.dumps(manifest))
-    np.testing.assert_equal(_folder.read(tmp_path, entry), _folder.read(whole, entry))
+    np.testing.assert_equal(_store.read(tmp_path, entry), _store.read(whole, entry))

@@ -15,7 +15,7 @@ import pytest
 import xarray as xr
 
 from jaxgibbs import flow
-from jaxgibbs.flow import _folder
+from jaxgibbs.flow._checkpoint import _store
 from support import small_sweep
 
 CHILD = Path(__file__).with_name("child.py")
@@ -60,7 +60,7 @@ def finish(process):
 
 
 def saved_step(folder):
-    return max((entry.step for entry in _folder.newest(folder)), default=-1)
+    return max((entry.step for entry in _store.newest(folder)), default=-1)
 
 
 def free_port():

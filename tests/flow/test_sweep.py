@@ -12,8 +12,9 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
-from jaxgibbs import _memory, flow, information, networks
-from jaxgibbs.flow import _progress
+from jaxgibbs import flow, information, networks
+from jaxgibbs._core import _memory
+from jaxgibbs.flow._sweep import _progress
 from support import KEY, NET, SMALL, TRAIN, small_sweep
 
 QUANTITIES = ["i_x", "i_y", "i_xbar", "loss", "accuracy"]

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import weight_space
-from jaxgibbs import _memory, networks, posterior
+from jaxgibbs import networks, posterior
+from jaxgibbs._core import _memory
 from oracles import relative_error
 from support import KEY, NET, TEST, TRAIN
 

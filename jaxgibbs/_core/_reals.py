@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks
-from jaxgibbs._guard import Require
+from jaxgibbs._core import _checks
+from jaxgibbs._core._guard import Require
 
 Tree = TypeVar("Tree")
 

@@ -1,4 +1,4 @@
-"""Functions, models and optimisers in words, for a result's settings."""
+"""What can be told of a user's functions, models and optimisers without calling them."""
 
 import dataclasses
 import functools
@@ -6,6 +6,19 @@ import inspect
 from typing import Any
 
 import flax.linen as nn
+
+from jaxgibbs import information
+
+
+def takes_key(function: Any) -> bool:
+    """Whether it needs one from us. A key that the user has bound to it stays in force."""
+    key = inspect.signature(function).parameters.get("key")
+    return key is not None and (key.default is key.empty or key.default is None)
+
+
+def is_ours(function: Any) -> bool:
+    function = function.func if isinstance(function, functools.partial) else function
+    return any(function is each for each in vars(information).values())
 
 
 def describe(value: Any) -> str:

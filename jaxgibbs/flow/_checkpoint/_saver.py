@@ -9,26 +9,19 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from jaxgibbs import _memory
-from jaxgibbs.flow import _folder, _identity, _replay
-from jaxgibbs.flow._groups import Groups
-from jaxgibbs.flow._identity import Identity
-from jaxgibbs.flow._wave import Snapshot, Wave
+from jaxgibbs._core import _memory
+from jaxgibbs.flow._checkpoint import _identity, _store
+from jaxgibbs.flow._checkpoint._identity import Identity
+from jaxgibbs.flow._sweep._sizing import Groups
+from jaxgibbs.flow._sweep._wave import Position, Saver, Snapshot, Wave
 
 _LEAST_SECONDS_BETWEEN = 10
 # A sweep works at least this many times as long as its last save took, so saving takes 2% at most.
 _WORK_PER_SAVE = 50
-
-
-class Position(NamedTuple):
-    """How far a wave had come when it was saved."""
-
-    step: int
-    measured_steps: np.ndarray
 
 
 def checked_folder(checkpoint: Any) -> Path:
@@ -39,7 +32,7 @@ def checked_folder(checkpoint: Any) -> Path:
     return Path(checkpoint).expanduser().resolve()
 
 
-class Checkpoint:
+class Checkpoint(Saver):
     """One sweep's folder. Only the leading process touches it, but all must call the methods.
 
     Attributes:
@@ -47,10 +40,10 @@ class Checkpoint:
         failures: for each wave whose last save failed, why.
     """
 
-    def __init__(self, folder: Path, identity: Identity, groups: Groups) -> None:
+    def __init__(self, folder: Path, identity: Identity, groups: Groups, trusted: bool) -> None:
+        super().__init__()
         self.folder, self._identity, self._groups = folder, identity, groups
-        self._devices = groups.devices
-        self.saved: dict[range, Position] = {}
+        self._devices, self._trusted = groups.devices, trusted
         self.failures: dict[range, str] = {}
         self._next_save = 0.0
         # Files are written while the sweep goes on.
@@ -59,17 +52,17 @@ class Checkpoint:
         self._pending: tuple[range, Position] | None = None
 
     @contextlib.contextmanager
-    def opened(self, steps: np.ndarray, *, trusted: bool) -> Iterator[None]:
+    def opened(self, steps: np.ndarray) -> Iterator[None]:
         """Holds the folder, once all that is in it has proved to be this sweep's."""
         with contextlib.ExitStack() as stack, self._writer:
 
             def open_and_read() -> dict[range, tuple[Identity, Position]]:
-                stack.enter_context(_folder.locked(self.folder))
-                return {entry.seeds: self._summary(entry) for entry in _folder.newest(self.folder)}
+                stack.enter_context(_store.locked(self.folder))
+                return {entry.seeds: self._summary(entry) for entry in _store.newest(self.folder)}
 
             for seeds, (identity, position) in self._devices.on_leader(open_and_read).items():
                 self.saved[seeds] = position
-                self._require_same_sweep(seeds, identity, trusted=trusted)
+                self._require_same_sweep(seeds, identity)
                 self._require_measured(steps, position)
             yield
 
@@ -79,7 +72,7 @@ class Checkpoint:
         entry = _entry(seeds, self.saved[seeds])
         self.finish_writing()
         self._next_save = time.monotonic() + _LEAST_SECONDS_BETWEEN
-        arrays = self._devices.on_leader(functools.partial(_folder.read, self.folder, entry))
+        arrays = self._devices.on_leader(functools.partial(_store.read, self.folder, entry))
         learned = _part(arrays, "learned")
         return Snapshot(
             entry.step,
@@ -134,7 +127,7 @@ class Checkpoint:
         self.failures.pop(seeds, None)
         return None
 
-    def _write(self, entry: _folder.Entry, snapshot: Snapshot, began: float) -> str | None:
+    def _write(self, entry: _store.Entry, snapshot: Snapshot, began: float) -> str | None:
         arrays = {
             **{name: _as_array(words) for name, words in self._identity._asdict().items()},
             "measured_steps": snapshot.measured_steps,
@@ -142,7 +135,7 @@ class Checkpoint:
             **{f"measured-{name}": array for name, array in snapshot.columns.items()},
         }
         try:
-            _folder.write(self.folder, entry, arrays)
+            _store.write(self.folder, entry, arrays)
         except OSError as error:
             return str(error)
         finally:
@@ -150,12 +143,12 @@ class Checkpoint:
             self._next_save = now + max(_LEAST_SECONDS_BETWEEN, _WORK_PER_SAVE * (now - began))
         return None
 
-    def _summary(self, entry: _folder.Entry) -> tuple[Identity, Position]:
-        arrays = _folder.read(self.folder, entry)
+    def _summary(self, entry: _store.Entry) -> tuple[Identity, Position]:
+        arrays = _store.read(self.folder, entry)
         parts = (json.loads(bytes(arrays.get(name, b"{}"))) for name in Identity._fields)
         return Identity(*parts), Position(entry.step, arrays["measured_steps"])
 
-    def _require_same_sweep(self, seeds: range, saved: Identity, *, trusted: bool) -> None:
+    def _require_same_sweep(self, seeds: range, saved: Identity) -> None:
         # The leader's view decides, so that all processes take the same branches.
         found, doubts, moved = self._devices.on_leader(
             lambda: (
@@ -164,14 +157,14 @@ class Checkpoint:
             )
         )
         if not found and (doubts or moved) and (snapshot := self.restore(seeds)):
-            found = _replay.differences(self._groups, seeds, snapshot)
+            found = _identity.replayed_differences(self._groups, seeds, snapshot)
         if found:
             raise ValueError(
                 f"The checkpoint {self.folder} belongs to another sweep. What differs:\n"
                 + "".join(f"- {difference}\n" for difference in found)
                 + "Use the same settings to go on with it, or another folder for these."
             )
-        if doubts and not trusted:
+        if doubts and not self._trusted:
             raise ValueError(
                 f"Nothing is seen to differ between this sweep and the checkpoint {self.folder}, "
                 "but they cannot be shown to be the same:\n"
@@ -190,18 +183,17 @@ class Checkpoint:
                 "For other steps, use another folder."
             )
 
+    def require_room(self, seeds: int) -> None:
+        """A saved wave keeps its size, even where there is less memory than where it began."""
+        needed = _memory.size_in_bytes(self._groups.state_shapes) // self._groups.seeds * seeds
+        way_out = "Use a machine with more memory, or start anew with fewer seeds."
+        _memory.require(2 * needed, f"Saving {seeds} seeds from the host", way_out)
+        on_each = needed // self._devices.mesh.size
+        _memory.require(on_each, f"Holding {seeds} seeds", way_out, self._devices.local[0])
 
-def require_room_for_wave(groups: Groups, seeds: int) -> None:
-    """A saved wave keeps its size, even where there is less memory than where it began."""
-    needed = _memory.size_in_bytes(groups.state_shapes) // groups.seeds * seeds
-    way_out = "Use a machine with more memory, or start anew with fewer seeds."
-    _memory.require(2 * needed, f"Saving {seeds} seeds from the host", way_out)
-    on_each = needed // groups.devices.mesh.size
-    _memory.require(on_each, f"Holding {seeds} seeds", way_out, groups.devices.local[0])
 
-
-def _entry(seeds: range, position: Position) -> _folder.Entry:
-    return _folder.Entry(seeds[0], seeds[-1], position.step, len(position.measured_steps))
+def _entry(seeds: range, position: Position) -> _store.Entry:
+    return _store.Entry(seeds[0], seeds[-1], position.step, len(position.measured_steps))
 
 
 def _as_array(words: dict[str, Any]) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks
+from jaxgibbs._core import _checks
 
 # Stands for a label that was wrong under a trace, where nothing can be raised.
 INVALID = -1

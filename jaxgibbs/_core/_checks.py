@@ -1,6 +1,6 @@
 """Argument checks. Shapes are always checked; values only when they are concrete."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -94,9 +94,14 @@ def whole_numbers(values: Any, name: str, example: str) -> tuple[int, ...]:
     return tuple(whole_number(entry, f"each entry of {name}") for entry in entries)
 
 
-def require_optimizer(optimizer: Any) -> None:
-    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise TypeError(f"optimizer must be one like optax.adam(1e-3), but is {optimizer!r}.")
+def require_function_or_none(value: Any, name: str, form: str) -> None:
+    if not (value is None or callable(value)):
+        raise TypeError(f"{name} must be a function, {form}, but is {value!r}.")
+
+
+def require_names(value: Any, name: str, example: str) -> None:
+    if not (isinstance(value, Mapping) and value and all(isinstance(key, str) for key in value)):
+        raise TypeError(f"{name} must be a dict with one or more names, such as {example}.")
 
 
 def single_key(key: Any) -> jax.Array:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks
+from jaxgibbs._core import _checks
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -73,7 +73,7 @@ def guarded(core: Callable[Concatenate[Require, Arguments], Result]) -> Callable
     return call
 
 
-def spoiler(wrong: Any, dtype: Any = None) -> jax.Array:
+def nan_where(wrong: Any, dtype: Any = None) -> jax.Array:
     """A factor that is NaN where `wrong`, and else 1. Unlike a selection, it spoils gradients."""
     factor = jnp.where(wrong, jnp.nan, 1)
     return factor if dtype is None else factor.astype(dtype)
@@ -84,7 +84,7 @@ def _spoil_unless(met: jax.Array, value: jax.Array) -> jax.Array:
         return met & value
     if not jnp.issubdtype(value.dtype, jnp.floating):
         return jnp.where(met, value, -1)
-    return value * spoiler(~met, value.dtype)
+    return value * nan_where(~met, value.dtype)
 
 
 def _show(value: Any) -> str:

@@ -1,14 +1,16 @@
-"""The two likelihoods, each as a local least-squares problem in one example's outputs."""
+"""What targets a task takes, their loss, and its expansion in one example's outputs."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from jaxgibbs import _examples, _labels, _reals
-from jaxgibbs._guard import spoiler
+from jaxgibbs._core import _checks, _examples, _labels, _reals, _sums
+from jaxgibbs._core._examples import Examples
+from jaxgibbs._core._guard import nan_where
 from jaxgibbs.networks._probabilities import ADVICE_FOR_ONE_OUTPUT
 
 
@@ -32,11 +34,12 @@ class Categorical:
                 "The categorical likelihood needs one logit for each class, but the network has "
                 f'one output. For regression, pass likelihood="gaussian". {ADVICE_FOR_ONE_OUTPUT}'
             )
-        return _examples.checked_labels(labels, outputs, split)
+        limit = f"the output layer of width {outputs}"
+        return jnp.asarray(_labels.class_indices(labels, outputs, f"The {split} labels", limit))
 
     def loss(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-        return losses * spoiler(labels == _labels.INVALID, losses.dtype)
+        return losses * nan_where(labels == _labels.INVALID, losses.dtype)
 
     def expand(self, logits: jax.Array, label: jax.Array) -> Local:
         """As a chain of questions: is it class k, given that it is none before k?
@@ -101,3 +104,21 @@ def make_likelihood(name: Any, noise_variance: Any) -> Likelihood:
     if noise_variance is not None:
         raise ValueError('noise_variance needs likelihood="gaussian".')
     return Categorical()
+
+
+def mean_loss(loss: Callable[..., Any], outputs: jax.Array, y: jax.Array) -> jax.Array:
+    """Of a likelihood's loss or the user's. A wrong traced label makes it and its gradient NaN."""
+    outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
+    losses = loss(outputs, y)
+    if not isinstance(losses, jax.Array) or losses.shape[:1] not in ((), y.shape):
+        raise TypeError(
+            "loss(logits, labels) must return each example's loss, or their mean, "
+            f"but for {len(y)} examples it returned {jax.tree.map(jnp.shape, losses)} as its shape."
+        )
+    return _sums.mean(losses.astype(outputs.dtype)) * nan_where((y == _labels.INVALID).any())
+
+
+def checked_examples(likelihood: Likelihood, x: Any, y: Any, outputs: int, split: str) -> Examples:
+    targets = likelihood.targets(y, outputs, split)
+    _checks.same_length(x, targets, f"The {split} inputs")
+    return Examples(x, targets)

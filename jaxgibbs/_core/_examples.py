@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _labels, _reals
-from jaxgibbs._guard import IllConditionedError
+from jaxgibbs._core import _checks, _reals
+from jaxgibbs._core._guard import IllConditionedError
 
 # A column must span this many of float32's steps, unless those are faint beside the inputs' scale.
 _LEAST_STEPS, _FAINT = 256, 1e-5
@@ -67,14 +67,3 @@ def _require_room_beside_offset(low: np.ndarray, high: np.ndarray, name: str) ->
             f"{extents[column]:.3g} near {low[column]:.6g}, where its steps are "
             f"{steps[column]:.3g}. Subtract the offset, or enable jax_enable_x64."
         )
-
-
-def checked_labels(labels: Any, num_classes: int, split: str) -> jax.Array:
-    limit = f"the output layer of width {num_classes}"
-    return jnp.asarray(_labels.class_indices(labels, num_classes, f"The {split} labels", limit))
-
-
-def checked_examples(x: jax.Array, labels: Any, num_classes: int, split: str) -> Examples:
-    y = checked_labels(labels, num_classes, split)
-    _checks.same_length(x, y, f"The {split} inputs")
-    return Examples(x, y)

@@ -7,7 +7,7 @@ transposes it once, and is not fused away. For other shapes it gains nothing.
 
 import jax
 
-from jaxgibbs import _device
+from jaxgibbs._core import _device
 
 _STRIP_ROWS = 16  # one cache line of float32
 _SLOW_STRIDE, _LEAST_SIZE = 512, 2**19

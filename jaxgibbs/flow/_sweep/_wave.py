@@ -1,14 +1,21 @@
 """A wave: as many of a sweep's seeds as fit in memory, usually all, kept at one step."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxgibbs import _checks
-from jaxgibbs.flow._groups import Groups
-from jaxgibbs.flow._job import State
+from jaxgibbs._core import _checks
 from jaxgibbs.flow._measure import Measurement
+from jaxgibbs.flow._sweep._sizing import Groups
+
+
+class Position(NamedTuple):
+    """How far a wave had come when it was saved."""
+
+    step: int
+    measured_steps: np.ndarray
 
 
 class Snapshot(NamedTuple):
@@ -72,7 +79,7 @@ class Wave:
         gather = self.groups.devices.gather
         learned = [
             np.concatenate([gather(_plain(part)) for part in parts])[: len(self.seeds)]
-            for parts in zip(*map(_learned, self.states), strict=True)
+            for parts in zip(*(jax.tree.leaves(each.learned) for each in self.states), strict=True)
         ]
         columns = {name: column[:, : self.rows] for name, column in named(self.table).items()}
         return Snapshot(self.step, learned, self.steps[: self.rows], columns)
@@ -84,14 +91,32 @@ class Wave:
             rows = np.resize(rows, self.groups.seeds)
             leaves = [
                 _like(fresh, self.groups.devices.scatter(leaf[rows]))
-                for fresh, leaf in zip(_learned(state), learned, strict=True)
+                for fresh, leaf in zip(jax.tree.leaves(state.learned), learned, strict=True)
             ]
-            structure = jax.tree.structure((state.variables, state.optimizer))
-            variables, optimizer = jax.tree.unflatten(structure, leaves)
+            variables, optimizer = jax.tree.unflatten(jax.tree.structure(state.learned), leaves)
             self.states[group] = state._replace(variables=variables, optimizer=optimizer)
 
     def _part(self, group: int) -> slice:
         return slice(group * self.groups.seeds, (group + 1) * self.groups.seeds)
+
+
+class Saver:
+    """What the driver tells a checkpoint. This one stands for none, and keeps nothing."""
+
+    def __init__(self) -> None:
+        self.saved: dict[range, Position] = {}
+
+    def opened(self, steps: np.ndarray) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def restore(self, seeds: range) -> Snapshot | None:
+        return None
+
+    def require_room(self, seeds: int) -> None: ...
+    def save_first(self, wave: Wave) -> None: ...
+    def save_if_due(self, wave: Wave) -> None: ...
+    def save(self, wave: Wave) -> None: ...
+    def finish_writing(self) -> None: ...
 
 
 def named(measurement: Measurement) -> dict[str, Any]:
@@ -100,10 +125,6 @@ def named(measurement: Measurement) -> dict[str, Any]:
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(measurement)
     }
-
-
-def _learned(state: State) -> list[jax.Array]:
-    return jax.tree.leaves((state.variables, state.optimizer))
 
 
 def _plain(leaf: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import psutil
 
-from jaxgibbs import _device
+from jaxgibbs._core import _device
 
 # The rest is left to allocators, libraries' scratch space and other programs.
 _USABLE_SHARE = 0.8

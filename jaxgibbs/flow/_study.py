@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import zlib
@@ -13,15 +12,18 @@ import jax
 import numpy as np
 import optax
 
-from jaxgibbs import _checks, _memory, datasets, information
-from jaxgibbs.flow import _checkpoint, _files, _identity, _interrupt, _result
-from jaxgibbs.flow._devices import Devices, choose_devices
-from jaxgibbs.flow._drive import drive
-from jaxgibbs.flow._groups import Groups, compile_groups
+from jaxgibbs import datasets, information
+from jaxgibbs._core import _checks, _memory
+from jaxgibbs.flow import _files, _result
+from jaxgibbs.flow._checkpoint import _identity, _saver
 from jaxgibbs.flow._job import make_job
-from jaxgibbs.flow._loss import Loss
-from jaxgibbs.flow._plan import Diagnostic, Probe
+from jaxgibbs.flow._plan import Function, Measuring
 from jaxgibbs.flow._steps import steps_to_measure
+from jaxgibbs.flow._sweep import _interrupt
+from jaxgibbs.flow._sweep._devices import Devices, choose_devices
+from jaxgibbs.flow._sweep._driver import drive
+from jaxgibbs.flow._sweep._sizing import Groups, compile_groups
+from jaxgibbs.flow._sweep._wave import Saver
 from jaxgibbs.networks import Network
 
 if TYPE_CHECKING:
@@ -37,14 +39,14 @@ def sweep(
     epochs: int,
     batch_size: int | None,
     seeds: int = 50,
-    loss: Loss | None = None,
-    penalty: Probe | None = None,
+    loss: Function | None = None,
+    penalty: Function | None = None,
     splits: Mapping[str, tuple[Any, Any]] | None = None,
     layers: Iterable[str] | None = None,
     estimators: Mapping[str, information.Estimator] | None = None,
     baseline: bool | None = None,
-    diagnostics: Mapping[str, Diagnostic] | None = None,
-    probes: Mapping[str, Probe] | None = None,
+    diagnostics: Mapping[str, Function] | None = None,
+    probes: Mapping[str, Function] | None = None,
     measure_at: Iterable[int] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     trust_checkpoint: bool = False,
@@ -125,28 +127,15 @@ def sweep(
     seeds = _checks.whole_number(seeds, "seeds")
     if group_size is not None:
         group_size = _checks.whole_number(group_size, "group_size")
-    folder = None if checkpoint is None else _checkpoint.checked_folder(checkpoint)
+    folder = None if checkpoint is None else _saver.checked_folder(checkpoint)
     if not isinstance(trust_checkpoint, bool):
         raise TypeError(f"trust_checkpoint must be True or False, but is {trust_checkpoint!r}.")
     # A sweep lays out its own mesh, whatever the rest of the program uses.
     with jax.set_mesh(None), _interrupt.deferred() as stop:
-        job = make_job(
-            key,
-            net,
-            train,
-            optimizer=optimizer,
-            batch_size=batch_size,
-            loss=loss,
-            penalty=penalty,
-            splits=splits,
-            layers=layers,
-            estimators=estimators,
-            baseline=baseline,
-            diagnostics=diagnostics,
-            probes=probes,
-        )
-        steps = steps_to_measure(measure_at, epochs, job.steps_per_epoch)
-        placement = choose_devices(devices, job.train.x, seeds)
+        measuring = Measuring(loss, layers, estimators, baseline, diagnostics, probes)
+        job = make_job(key, net, train, optimizer, batch_size, measuring, splits, penalty)
+        steps = steps_to_measure(measure_at, epochs, job.batches.per_epoch)
+        placement = choose_devices(devices, job.batches.examples.x, seeds)
         facts = _identity.facts(job, key, seeds) if folder or placement.processes > 1 else {}
         _require_same_call(
             placement, facts | {"measure_at": str(steps.tolist())}, folder, group_size
@@ -172,19 +161,18 @@ def sweep(
         settings |= job.settings(key)
         attrs = attributes(settings)
 
-        saver = (
-            _checkpoint.Checkpoint(folder, _identity.of(job, key, facts), groups)
-            if folder
-            else None
-        )
-        with saver.opened(steps, trusted=trust_checkpoint) if saver else contextlib.nullcontext():
+        saver = Saver()
+        if folder:
+            identity = _identity.of(job, key, facts)
+            saver = _saver.Checkpoint(folder, identity, groups, trust_checkpoint)
+        with saver.opened(steps):
             table, signal = drive(groups, seeds, steps, saver, stop, progress=progress)
 
     if not table.loss.size:
         raise _stopped(None, signal, saver)
     if table.loss.shape[:2] != (seeds, len(steps)):
         steps, attrs = steps[: table.loss.shape[1]], attributes(settings | {"interrupted": True})
-    result = _result.dataset(table, steps, steps / job.steps_per_epoch, job.split_names, attrs)
+    result = _result.dataset(table, steps, steps / job.batches.per_epoch, job.split_names, attrs)
     if not placement.leads:
         result.encoding[_files.WRITTEN_ELSEWHERE] = True
     if signal:
@@ -215,16 +203,14 @@ def _require_room_for_result(groups: Groups, seeds: int, steps: int) -> None:
         raise ValueError(f"{what} could not be saved, since each seed has over 2 GiB. {way_out}.")
 
 
-def _stopped(
-    result: xr.Dataset | None, signal: int, saver: _checkpoint.Checkpoint | None
-) -> _interrupt.Interrupted:
+def _stopped(result: xr.Dataset | None, signal: int, saver: Saver) -> _interrupt.Interrupted:
     kept = "The sweep was stopped before it measured a step."
     if result is not None:
         kept = (
             f"The sweep was stopped. What it measured up to step {int(result.step[-1])} is this "
             "exception's `result`."
         )
-    if saver is None:
+    if not isinstance(saver, _saver.Checkpoint):
         way_on = "To be able to go on after a stop, run it with checkpoint=<a folder>."
     elif saver.failures:
         failure = [*saver.failures.values()][-1]
@@ -232,5 +218,5 @@ def _stopped(
     else:
         way_on = f"It is saved in {saver.folder}: to go on, make the same call again."
     return _interrupt.Interrupted(
-        f"{kept} {way_on}", result, signal, bool(saver and saver.failures)
+        f"{kept} {way_on}", result, signal, bool(getattr(saver, "failures", None))
     )

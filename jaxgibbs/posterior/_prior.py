@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _reals, gaussian, multiscale
-from jaxgibbs._guard import Require, guarded
+from jaxgibbs import gaussian, multiscale
+from jaxgibbs._core import _reals
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.gaussian._family import as_tilts
 from jaxgibbs.posterior import _layout
 from jaxgibbs.posterior._layout import Layout
@@ -18,7 +19,7 @@ from jaxgibbs.posterior._model import Model
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Objective:
+class TemperedPrior:
     """All of `E loss + sum_i s_i KL_i` but the loss. Scales run from the input side here.
 
     Attributes:
@@ -73,9 +74,9 @@ class Objective:
         return (distances / jnp.where(distances == 0, 1, self.betas)).sum()
 
 
-def make_objective(
+def tempered_prior(
     model: Model, *, prior_mean: Any, prior_variance: Any, temperature: Any, alpha: Any
-) -> Objective:
+) -> TemperedPrior:
     layout, variances = model.layout, _reals.array(prior_variance, "prior_variance")
     if variances.shape not in [(), (layout.depth,)]:
         raise ValueError(
@@ -85,7 +86,7 @@ def make_objective(
     schedule = multiscale.schedule(temperature, alpha, layout.depth)
     leaves = None if prior_mean is None else _prior_leaves(prior_mean, model)
     mean, variances = _checked(layout, leaves, variances)
-    return Objective(layout, mean, variances, schedule, _reals.array(alpha, "alpha"))
+    return TemperedPrior(layout, mean, variances, schedule, _reals.array(alpha, "alpha"))
 
 
 def _prior_leaves(prior_mean: Any, model: Model) -> dict[int, jax.Array]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxgibbs import _checks, _jaxprs
+from jaxgibbs._core import _checks, _jaxprs
 
 
 class Fingerprint(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import _device
-from jaxgibbs._reals import TwoParts
+from jaxgibbs._core import _device
+from jaxgibbs._core._reals import TwoParts
 
 # Short enough that a plain float32 sum is accurate and a chunk's activations stay in cache.
 CHUNK_ROWS = 512

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.extend.core as jax_core
 
-from jaxgibbs.posterior._program import Program
+from jaxgibbs.posterior._operations import Program
 
 Groups = tuple[tuple[int, ...], ...]
 

@@ -10,12 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 
-from jaxgibbs.flow import _progress
-from jaxgibbs.flow._checkpoint import Checkpoint, Position, require_room_for_wave
-from jaxgibbs.flow._groups import Groups
-from jaxgibbs.flow._interrupt import Stop
 from jaxgibbs.flow._measure import Measurement
-from jaxgibbs.flow._wave import Wave
+from jaxgibbs.flow._sweep import _progress
+from jaxgibbs.flow._sweep._interrupt import Stop
+from jaxgibbs.flow._sweep._sizing import Groups
+from jaxgibbs.flow._sweep._wave import Position, Saver, Wave
 
 # A signal is noticed only between legs.
 _SECONDS_PER_LEG = 0.5
@@ -25,27 +24,24 @@ def drive(
     groups: Groups,
     seeds: int,
     steps: np.ndarray,
-    checkpoint: Checkpoint | None,
+    saver: Saver,
     stop: Stop,
     *,
     progress: bool,
 ) -> tuple[Measurement, int]:
     """Host arrays over (seed, step, ...), and the signal that may have cut them short, or 0."""
-    saved = {} if checkpoint is None else checkpoint.saved
+    saved = saver.saved
     waves = _waves(seeds, groups.held * groups.seeds, saved)
-    if checkpoint is not None:
-        require_room_for_wave(groups, max(map(len, waves)))
+    saver.require_room(max(map(len, waves)))
     work = sum(len(part) * _work_left(steps, saved.get(part)) for part in waves)
     label = f"{seeds} seeds" + (", resumed" if saved else "")
     tables: list[Measurement] = []
     with _progress.reporting(label, work, enabled=progress and groups.devices.leads) as report:
         for part in waves:
-            wave = Wave(groups, part, steps, checkpoint.restore(part) if checkpoint else None)
-            if checkpoint is not None:
-                checkpoint.save_first(wave)
-            _through_steps(wave, stop, report, checkpoint)
-            if checkpoint is not None:
-                checkpoint.save(wave)
+            wave = Wave(groups, part, steps, saver.restore(part))
+            saver.save_first(wave)
+            _through_steps(wave, stop, report, saver)
+            saver.save(wave)
             table = wave.measured_at(steps)
             # A result has the same steps for all of its seeds.
             if table.loss.shape[1] == len(steps) or not tables:
@@ -53,8 +49,7 @@ def drive(
             if groups.devices.of_each(stop.signal).any():
                 break
             del wave  # its states make room for the next one's
-        if checkpoint is not None:
-            checkpoint.finish_writing()
+        saver.finish_writing()
     return _joined(tables), int(groups.devices.of_each(stop.signal).max())
 
 
@@ -88,7 +83,7 @@ def _through_steps(
     wave: Wave,
     stop: Stop,
     report: Callable[[int], None],
-    checkpoint: Checkpoint | None,
+    saver: Saver,
 ) -> None:
     """Trains and measures to the wave's last step, or until any process is told to stop."""
     groups, stride = wave.groups, 1
@@ -124,7 +119,6 @@ def _through_steps(
                 return
             if length:
                 stride = max(1, int(length * _SECONDS_PER_LEG / seconds))
-            if checkpoint is not None:
-                checkpoint.save_if_due(wave)
+            saver.save_if_due(wave)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,23 +1,25 @@
 """Whether two sweeps are one: the same facts, and the same programs for the user's functions."""
 
-import dataclasses
 import functools
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs import _checks, _device, _fingerprint
-from jaxgibbs.flow._describe import describe
-from jaxgibbs.flow._estimates import is_ours, on_layer
-from jaxgibbs.flow._job import Job, update_alone
+from jaxgibbs._core import _checks, _device, _fingerprint
+from jaxgibbs.flow._functions import describe, is_ours
+from jaxgibbs.flow._job import Job
+from jaxgibbs.flow._plan import KINDS
 from jaxgibbs.flow._result import versions
+from jaxgibbs.flow._sweep._sizing import Groups
+from jaxgibbs.flow._sweep._wave import Snapshot, Wave, named
 
 # Another version of these may draw other random numbers, and lowers a function to another program.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax")
+# Room for another device or library to round otherwise, which can move an example to another bin.
+_RELATIVE, _ABSOLUTE, _BITS = 5e-3, 1e-4, 0.02
 
 
 class Identity(NamedTuple):
@@ -38,7 +40,8 @@ def of(job: Job, key: jax.Array, facts: dict[str, str]) -> Identity:
     environment = {name: installed[name] for name in (*_LIBRARIES, "jaxgibbs")}
     # A user's function may call ours, and some of those tile their work to suit the device.
     environment["the device"] = "a CPU" if _device.is_cpu() else "an accelerator"
-    return Identity(facts, dict(_programs.eval_shape(job, key).items), environment)
+    shapes, structure = jax.tree.flatten(jax.eval_shape(lambda *both: both, job, key))
+    return Identity(facts, _programs(structure, tuple(shapes)), environment)
 
 
 def compare(saved: Identity, given: Identity) -> tuple[list[str], list[str]]:
@@ -76,14 +79,14 @@ def facts(job: Job, key: jax.Array, seeds: int) -> dict[str, str]:
     plan, state = job.plan, jax.eval_shape(job.start, key)
     digest = functools.cache(lambda identity: _fingerprint.of_array(arrays[identity]))
     arrays = {id(array): array for array in jax.tree.leaves(job)}
-    data = {"the training": job.train} | {
+    data = {"the training": job.batches.examples} | {
         f"the {name!r} split's": split
         for name, split in zip(job.split_names, job.splits, strict=True)
     }
     found = {
         "key": jax.random.key_data(key).tolist(),
         "seeds": seeds,
-        "batch_size": job.batch_size,
+        "batch_size": job.batches.size,
         "jax_enable_x64": jnp.result_type(float) == jnp.float64,
         "jax_threefry_partitionable": jax.config.jax_threefry_partitionable,  # type: ignore[attr-defined]
         "the matmul precision": job.precision,
@@ -96,83 +99,17 @@ def facts(job: Job, key: jax.Array, seeds: int) -> dict[str, str]:
         "baseline": plan.baseline,
         "loss": "given" if plan.loss else "the cross-entropy",
         "penalty": "given" if job.penalty else "none",
-        **{
-            kind: [_label(name, function) for name, function in getattr(plan, kind)]
-            for kind in ("estimators", "diagnostics", "probes")
-        },
+        **{kind: [_label(o.name, o.function) for o in getattr(plan, kind)] for kind in KINDS},
     }
     return {name: str(value) for name, value in found.items()}
 
 
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class _Static:
-    items: tuple[tuple[str, _fingerprint.Fingerprint], ...]
-
-
-@jax.jit
-def _programs(job: Job, key: jax.Array) -> _Static:
-    """Never compiled. `jit` keeps the answer for as long as it keeps the sweep's own traces."""
-    calls = _users_calls(job, key)
-    return _Static(tuple((name, _fingerprint.of_function(*call)) for name, *call in calls))
-
-
-def _users_calls(job: Job, key: jax.Array) -> Iterator[tuple[Any, ...]]:
-    """Each function with its arguments. Gradients count too, since a function can set its own."""
-    plan, net, optimizer, penalty = job.plan, job.plan.net, job.optimizer, job.penalty
-    x, y = (each[: job.batch_size] for each in job.train)
-    variables = dict(net.init(key, x[:1]))
-    logits = net.apply(variables, x)["logits"]
-
-    def with_gradient(function: Any, variables: Any, direction: Any, *rest: Any) -> Any:
-        value, pull_back, others = jax.vjp(
-            lambda params: function(variables | {"params": params}, *rest),
-            variables["params"],
-            has_aux=True,
-        )
-        return value, others, pull_back(direction.astype(value.dtype))
-
-    def train(variables: Any, key: jax.Array, x: jax.Array) -> Any:
-        return (
-            net.train(key, variables, x) if net.train else (net.apply(variables, x)["logits"], ())
-        )
-
-    yield "the network's initialiser", net.init, key, x[:1]
-    yield "the network", net.apply, variables, x
-    yield (
-        "the network in training",
-        functools.partial(with_gradient, train),
-        variables,
-        logits,
-        key,
-        x,
-    )
-    params, one = variables["params"], jnp.ones(())
-    update = functools.partial(update_alone, optimizer)
-    yield "the optimizer or its learning rate", update, params, params, optimizer.init(params), one
-    if (loss := plan.loss) is not None:
-        yield "the loss", jax.value_and_grad(lambda *a: loss(*a).mean()), logits.astype(float), y
-    if penalty is not None:
-
-        def of_weights(variables: Any, x: jax.Array, y: jax.Array) -> Any:
-            return jnp.asarray(penalty(variables, net.apply(variables, x), y), float), ()
-
-        yield "the penalty", functools.partial(with_gradient, of_weights), variables, one, x, y
-
-    def on_layers(function: Any, key: jax.Array, splits: Any) -> Any:
-        named = [(layers[each.name], y) for layers, y in splits for each in plan.layers]
-        return [on_layer(function, key, *each, plan.num_classes) for each in named]
-
-    def on_networks(probe: Any, variables: Any, splits: Any) -> Any:
-        return [probe(variables, *each) for each in splits]
-
-    splits = [(net.apply(variables, x), y) for x, y in job.splits]
-    for kind, functions in [("estimator", plan.estimators), ("diagnostic", plan.diagnostics)]:
-        for name, function in functions:
-            if not is_ours(function):
-                yield f"the {kind} {name!r}", functools.partial(on_layers, function), key, splits
-    for name, probe in plan.probes:
-        yield f"the probe {name!r}", functools.partial(on_networks, probe), variables, splits
+@functools.lru_cache(maxsize=8)
+def _programs(structure: Any, shapes: tuple[Any, ...]) -> dict[str, _fingerprint.Fingerprint]:
+    """A job's structure holds its functions and their traces, so one answer serves each repeat."""
+    job, key = jax.tree.unflatten(structure, shapes)
+    calls = job.calls(key, jax.eval_shape(Job.start, job, key).variables)
+    return {name: _fingerprint.of_function(*call) for name, *call in calls}
 
 
 def _changes(saved: dict[str, str], given: dict[str, str]) -> list[str]:
@@ -200,3 +137,30 @@ def _label(name: str, function: Any) -> str:
         for option, v in sorted(getattr(function, "keywords", {}).items())
     )
     return f"{name}: {describe(getattr(function, 'func', function))}({options})"
+
+
+def replayed_differences(groups: Groups, seeds: range, saved: Snapshot) -> list[str]:
+    """For one group of seeds, at those measured steps whose weights are known: 0 and the last."""
+    few = seeds[: groups.seeds]
+    for row in np.flatnonzero(np.isin(saved.measured_steps, [0, saved.step])):
+        step = int(saved.measured_steps[row])
+        wave = Wave(groups, few, np.array([step]), None)
+        if step:
+            wave.take_weights([leaf[: len(few)] for leaf in saved.learned])
+        wave.record([groups.observe(wave.states[0], step)])
+        found = {name: column[:, 0] for name, column in named(wave.table).items()}
+        stored = {name: column[: len(few), row] for name, column in saved.columns.items()}
+        for name in dict.fromkeys(["loss", *stored, *found]):
+            # A tie can turn the accuracy, and the facts already vouch for the ceilings.
+            compared = name == "loss" or name.startswith(("i_", "diagnostics."))
+            if compared and not _close(name, stored.get(name), found.get(name)):
+                what = name.removeprefix("diagnostics.")
+                return [f"{what} at step {step}: measuring it again gives other values"]
+    return []
+
+
+def _close(name: str, stored: np.ndarray | None, found: np.ndarray | None) -> bool:
+    if stored is None or found is None or stored.shape != found.shape:
+        return False
+    slack = _BITS if name.startswith("i_") else _ABSOLUTE
+    return np.allclose(found, stored, _RELATIVE, slack, equal_nan=True)

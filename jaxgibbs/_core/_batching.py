@@ -22,13 +22,13 @@ def depends_on(argument: jax.Array, function: Callable[[jax.Array], Any]) -> boo
     found = []
 
     @jax.custom_batching.custom_vmap
-    def probe(outputs: Any) -> Any:
+    def watch(outputs: Any) -> Any:
         return outputs
 
-    @probe.def_vmap
+    @watch.def_vmap
     def _(size: int, batched: list[Any], outputs: Any) -> tuple[Any, Any]:
         found.append(True)
         return outputs, batched[0]
 
-    jax.eval_shape(jax.vmap(lambda each: probe(function(each))), argument[None])
+    jax.eval_shape(jax.vmap(lambda each: watch(function(each))), argument[None])
     return bool(found)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.extend.core as jax_core
 
-from jaxgibbs import _jaxprs
+from jaxgibbs._core import _jaxprs
 from jaxgibbs.networks import Network, Variables
 
 

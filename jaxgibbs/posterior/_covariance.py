@@ -11,13 +11,13 @@ from jaxgibbs import gaussian, multiscale
 from jaxgibbs.gaussian import _roots
 from jaxgibbs.posterior import _jacobian, _layout
 from jaxgibbs.posterior._jacobian import Applications, Pair
-from jaxgibbs.posterior._objective import Objective
+from jaxgibbs.posterior._prior import TemperedPrior
 
 # For each block, orthonormal columns on its input side and on its unit side.
 Axes = Sequence[tuple[jax.Array, jax.Array]]
 
 
-class Spread(Protocol):
+class Covariance(Protocol):
     """A posterior less its mean."""
 
     @property
@@ -28,15 +28,15 @@ class Spread(Protocol):
     def kl_error(self) -> float:
         """The most by which `kl_by_scale` may fall short, relatively."""
 
-    def draw(self, key: jax.Array, objective: Objective, count: int) -> jax.Array:
+    def draw(self, key: jax.Array, tempered: TemperedPrior, count: int) -> jax.Array:
         """Weights, of shape (count, weights)."""
 
     def moments(
-        self, objective: Objective, blocks: Sequence[Applications], pair: Pair
+        self, tempered: TemperedPrior, blocks: Sequence[Applications], pair: Pair
     ) -> tuple[jax.Array, jax.Array]:
         """The covariances of each example's `J w` that `pair` picks, and their absolute errors."""
 
-    def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, Any]:
+    def kl_by_scale(self, tempered: TemperedPrior) -> tuple[jax.Array, Any]:
         """From the centred prior, finest first, and the error of finding them, in nats."""
 
 
@@ -52,12 +52,12 @@ class Solved(NamedTuple):
 
     Attributes:
         mean: None if it was not asked for.
-        free_energy: the objective's least value. Without a mean, only the spread's part of it.
+        free_energy: the objective's least value. Without a mean, only the covariance's part of it.
         bend: the expanded loss's second-order term at the mean, if it is not the exact one.
     """
 
     mean: Mean | None
-    spread: Spread
+    covariance: Covariance
     free_energy: jax.Array
     bend: jax.Array | None = None
 
@@ -80,11 +80,11 @@ class Explicit:
     def _gaussian(self) -> gaussian.Gaussian:
         return gaussian.Gaussian(jnp.zeros(len(self.root), self.root.dtype), self.root)
 
-    def draw(self, key: jax.Array, objective: Objective, count: int) -> jax.Array:
+    def draw(self, key: jax.Array, tempered: TemperedPrior, count: int) -> jax.Array:
         return off_axes(gaussian.sample(key, self._gaussian, count), self.axes)
 
     def moments(
-        self, objective: Objective, blocks: Sequence[Applications], pair: Pair
+        self, tempered: TemperedPrior, blocks: Sequence[Applications], pair: Pair
     ) -> tuple[jax.Array, jax.Array]:
         if self.axes is not None:
             pairs = zip(blocks, self.axes, strict=True)
@@ -98,10 +98,10 @@ class Explicit:
             found = _jacobian.paired_rows(factors, pair, self.root**-2)
         return found, jnp.zeros_like(found)  # a sum of squares cancels nothing
 
-    def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, Any]:
+    def kl_by_scale(self, tempered: TemperedPrior) -> tuple[jax.Array, Any]:
         # The prior is the same along any axes within a block.
-        prior = objective.centered_prior()
-        return multiscale.kl_by_scale(self._gaussian, prior, objective.scales), 0
+        prior = tempered.centered_prior()
+        return multiscale.kl_by_scale(self._gaussian, prior, tempered.scales), 0
 
 
 @jax.tree_util.register_static
@@ -112,18 +112,18 @@ class Point:
     numbers_per_row = 0
     kl_error = 0.0
 
-    def draw(self, key: jax.Array, objective: Objective, count: int) -> jax.Array:
-        return jnp.zeros((count, objective.layout.size))
+    def draw(self, key: jax.Array, tempered: TemperedPrior, count: int) -> jax.Array:
+        return jnp.zeros((count, tempered.layout.size))
 
     def moments(
-        self, objective: Objective, blocks: Sequence[Applications], pair: Pair
+        self, tempered: TemperedPrior, blocks: Sequence[Applications], pair: Pair
     ) -> tuple[jax.Array, jax.Array]:
         nothing = jnp.zeros((*blocks[0].gradients.shape[:2], 0))
         zeros = pair(nothing, nothing)
         return zeros, zeros
 
-    def kl_by_scale(self, objective: Objective) -> tuple[jax.Array, Any]:
-        return jnp.full(objective.layout.depth, jnp.inf), 0
+    def kl_by_scale(self, tempered: TemperedPrior) -> tuple[jax.Array, Any]:
+        return jnp.full(tempered.layout.depth, jnp.inf), 0
 
 
 def on_axes(weights: jax.Array, axes: Axes | None) -> jax.Array:
@@ -142,7 +142,7 @@ def off_axes(coordinates: jax.Array, axes: Axes | None) -> jax.Array:
     return on_axes(coordinates, jax.tree.map(jnp.transpose, axes))
 
 
-def solve_explicitly(energy: Any, objective: Objective) -> multiscale.Solution:
+def solve_explicitly(energy: Any, tempered: TemperedPrior) -> multiscale.Solution:
     """Marginalize-Tilt, for an energy in the weights less the prior's mean."""
-    prior = objective.centered_prior()
-    return multiscale.min_relative_entropy(energy, prior, objective.schedule, objective.scales)
+    prior = tempered.centered_prior()
+    return multiscale.min_relative_entropy(energy, prior, tempered.schedule, tempered.scales)

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxgibbs import _memory
-from jaxgibbs.flow import _programs
-from jaxgibbs.flow._devices import Devices
-from jaxgibbs.flow._job import Job, State
+from jaxgibbs._core import _memory
+from jaxgibbs._training._step import State
+from jaxgibbs.flow._job import Job
 from jaxgibbs.flow._measure import Measurement
+from jaxgibbs.flow._sweep import _programs
+from jaxgibbs.flow._sweep._devices import Devices
 
 # A CPU trains fastest when all that a step touches stays in cache.
 _CPU_GROUP_BYTES = 3 * 2**20
@@ -130,13 +131,9 @@ def _compile(
 
 def _bytes_touched_by_step(job: Job, key: jax.Array) -> int:
     state = jax.eval_shape(job.start, key)
-    gathered = 0 if state.order is None else math.prod(job.train.x.shape[1:])
-    batch = (
-        job.batch_size
-        * (gathered + sum(layer.width for layer in job.plan.layers))
-        * np.float32().itemsize
-    )
-    return _memory.size_in_bytes((state.variables, state.optimizer)) + batch
+    gathered = (job.batches.per_epoch > 1) * math.prod(job.batches.examples.x.shape[1:])
+    batch = 4 * job.batches.size * (gathered + sum(layer.width for layer in job.plan.layers))
+    return _memory.size_in_bytes(state.learned) + batch
 
 
 def _even_size(seeds: int, largest: int, workers: int) -> int:

@@ -1,0 +1,1 @@
+"""The training engine that `flow` and `posterior` share: likelihoods, batches and the step."""

@@ -1,0 +1,1 @@
+"""Saving a sweep as it goes, and recognising it again."""

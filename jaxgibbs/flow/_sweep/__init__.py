@@ -1,0 +1,1 @@
+"""Taking many runs through their steps: on which devices, in which groups, and driven how."""
