@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
+import xarray as xr
 from scipy import special
 
 from jaxgibbs import flow, information, networks
@@ -48,6 +49,13 @@ EVERYTHING = {
 def small_sweep(**changes):
     options = SMALL | {"seeds": 5, "group_size": 2, "progress": False}
     return flow.sweep(KEY, NET, TRAIN, **options | changes)
+
+
+def assert_same_steps(shorter, part_of_longer):
+    """Whether a seed has learned is judged at the end of each sweep."""
+    xr.testing.assert_equal(
+        *(each.drop_vars("never_learned") for each in (shorter, part_of_longer))
+    )
 
 
 def contents(folder):

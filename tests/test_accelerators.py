@@ -11,10 +11,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxgibbs import discrete, flow, gaussian, information, multiscale, posterior
-from jaxgibbs.flow._job import make_job
+from jaxgibbs.flow._grid import Grid
+from jaxgibbs.flow._job import Training, make_job
 from jaxgibbs.flow._plan import Measuring
 from jaxgibbs.flow._sweep import _programs
-from jaxgibbs.flow._sweep._devices import SEED_AXIS
+from jaxgibbs.flow._sweep._devices import RUN_AXIS
 from support import ADAM, KEY, NET, SMALL, blobs, reference_bits, reference_layers
 
 # More than one chunk of rows.
@@ -40,15 +41,15 @@ def runs(x):
 
 
 def job_of(x):
-    return make_job(KEY, NET, (x, Y), ADAM, 16, Measuring())
+    return make_job(KEY, NET, (x, Y), 16, None, Training(ADAM), Measuring(), Grid())[0]
 
 
 def sweep_programs(x):
     job = job_of(x)
-    mesh, first, last = jax.sharding.Mesh(jax.devices(), SEED_AXIS), np.int32(0), np.int32(9)
+    mesh, first, last = jax.sharding.Mesh(jax.devices(), RUN_AXIS), np.int32(0), np.int32(9)
     states = _programs.start(job, KEY, first, mesh=mesh, size=2)
     states = _programs.advance(job, states, first, last, np.False_, mesh=mesh)
-    return _programs.observe(job, states, last, mesh=mesh)
+    return _programs.observe(job, states, {}, last, mesh=mesh)
 
 
 def discrete_solution(x):

@@ -17,7 +17,7 @@ def _(size: int, batched: list[bool], choice: jax.Array) -> tuple[jax.Array, boo
     return batch_max(choice.max(axis=0)), False
 
 
-def depends_on(argument: jax.Array, function: Callable[[jax.Array], Any]) -> bool:
+def depends_on(argument: Any, function: Callable[[Any], Any]) -> bool:
     """Whether any output depends on the argument, which vmap finds out without computing."""
     found = []
 
@@ -30,5 +30,8 @@ def depends_on(argument: jax.Array, function: Callable[[jax.Array], Any]) -> boo
         found.append(True)
         return outputs, batched[0]
 
-    jax.eval_shape(jax.vmap(lambda each: watch(function(each))), argument[None])
+    jax.eval_shape(
+        jax.vmap(lambda each: watch(function(each))),
+        jax.tree.map(lambda leaf: leaf[None], argument),
+    )
     return bool(found)

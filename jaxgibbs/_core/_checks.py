@@ -99,6 +99,12 @@ def require_function_or_none(value: Any, name: str, form: str) -> None:
         raise TypeError(f"{name} must be a function, {form}, but is {value!r}.")
 
 
+def require_flags(**flags: Any) -> None:
+    for name, value in flags.items():
+        if not isinstance(value, bool):
+            raise TypeError(f"{name} must be True or False, but is {value!r}.")
+
+
 def require_names(value: Any, name: str, example: str) -> None:
     if not (isinstance(value, Mapping) and value and all(isinstance(key, str) for key in value)):
         raise TypeError(f"{name} must be a dict with one or more names, such as {example}.")

@@ -1,4 +1,4 @@
-"""A user's inputs and labels, checked and put on the device."""
+"""A user's inputs and targets, checked."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._core import _checks, _reals
+from jaxgibbs._core import _checks, _reals, _rows
 from jaxgibbs._core._guard import IllConditionedError
 
 # A column must span this many of float32's steps, unless those are faint beside the inputs' scale.
@@ -14,33 +14,64 @@ _LEAST_STEPS, _FAINT = 256, 1e-5
 
 
 class Examples(NamedTuple):
-    """Checked inputs and class indices, on the device."""
+    """Checked inputs and targets. Either may be a pytree of arrays."""
 
-    x: jax.Array
-    y: jax.Array
+    x: Any
+    y: Any
 
 
-def checked_inputs(data: Any, split: str, *, like: Any = None) -> jax.Array:
-    """The inputs of a pair `(x, y)`. Integers stay integers, as an embedding needs them.
-
-    A DataFrame with the same columns as `like` takes their order.
-    """
+def checked_inputs(data: Any, split: str) -> jax.Array:
+    """The inputs of a pair `(x, y)`, as one array on the device."""
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise TypeError(f"{split} must be a pair (inputs, labels), but is a {type(data).__name__}.")
-    x = data[0]
-    own, wanted = (list(getattr(each, "columns", ())) for each in (x, like))
-    if own != wanted and set(own) == set(wanted):
-        x = x[wanted]
-    return checked_rows(x, f"The {split} inputs")
+    return checked_rows(data[0], f"The {split} inputs")
 
 
 def checked_rows(value: Any, name: str) -> jax.Array:
-    """Finite numbers, with one row per example."""
+    return jnp.asarray(host_rows(value, name))
+
+
+def checked_tree(
+    tree: Any, examples: int | None, name: str, *, like: Any = None, finite: bool = True
+) -> Any:
+    """`host_rows` for each array of a pytree. A DataFrame takes the column order of `like`'s."""
+    columns: dict[str, list[Any]] = {}
+    if like is not None:
+        _rows.map_arrays(lambda a, path: columns.update({path: _columns(a)}), like, examples)
+
+    def checked(array: Any, path: str) -> Any:
+        own, wanted = _columns(array), columns.get(path, [])
+        array = array[wanted] if own != wanted and set(own) == set(wanted) else array
+        return host_rows(array, name + path, finite=finite)
+
+    tree = _rows.map_arrays(checked, tree, examples)
+    lengths = {path: len(leaf) for path, leaf in _rows.by_path(tree).items()}
+    if len(set(lengths.values())) != 1:
+        found = ", ".join(f"{path} has {length}" for path, length in lengths.items())
+        raise ValueError(
+            f"{name} must be arrays of one length, with a row for each example, but "
+            f"{found or 'there are none'}. Close the model over what all examples share."
+        )
+    return tree
+
+
+def host_rows(value: Any, name: str, *, finite: bool = True) -> Any:
+    """Numbers in one of JAX's dtypes, with one row per example. Nothing is moved to a device.
+
+    Integers stay integers, as an embedding needs them.
+    """
     x = _checks.real_rows(value, name)
     dtype = jax.dtypes.canonicalize_dtype(np.dtype(x.dtype).newbyteorder("="))
     if not _checks.is_traced(x) and dtype != np.bool_:
-        _require_in_range(np.asarray(x), dtype, name)
-    return jnp.asarray(x if isinstance(x, jax.Array) else x.astype(dtype, copy=False))
+        values = np.asarray(x)
+        _require_in_range(
+            values if finite else np.where(np.isfinite(values), values, 0), dtype, name
+        )
+    return x if isinstance(x, jax.Array) else x.astype(dtype, copy=False)
+
+
+def _columns(table: Any) -> list[Any]:
+    return list(getattr(table, "columns", ()))
 
 
 def _require_in_range(x: np.ndarray, dtype: Any, name: str) -> None:

@@ -11,9 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgibbs._core import _checks
+from jaxgibbs._core._compiled import Compiled
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+# Enough for a study that goes back and forth between its networks.
+_KEPT = 32
 
 
 class IllConditionedError(ValueError):
@@ -53,18 +56,19 @@ def guarded(core: Callable[Concatenate[Require, Arguments], Result]) -> Callable
     Its keyword-only arguments are static.
     """
 
-    def spoiled_unless_met(*args: Any, **kwargs: Any) -> tuple[Result, list[_Requirement]]:
+    def nan_unless_met(args: Any, kwargs: Any, **static: Any) -> tuple[Result, list[_Requirement]]:
         require = Require()
         with jax.default_matmul_precision("highest"):
-            result = core(require, *args, **kwargs)
+            result = core(require, *args, **kwargs, **static)
         met = jnp.array([each.met for each in require.requirements], bool).all()
-        return jax.tree.map(functools.partial(_spoil_unless, met), result), require.requirements
+        return jax.tree.map(functools.partial(_nan_unless, met), result), require.requirements
 
-    spoiled_unless_met.__name__ = core.__name__
-    compiled = jax.jit(spoiled_unless_met, static_argnames=inspect.getfullargspec(core).kwonlyargs)
+    nan_unless_met.__name__ = core.__name__
+    compiled, names = Compiled(nan_unless_met, _KEPT), inspect.getfullargspec(core).kwonlyargs
 
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        result, requirements = compiled(*args, **kwargs)
+        static = {name: kwargs.pop(name) for name in names if name in kwargs}
+        result, requirements = compiled(args, kwargs, **static)
         for each in requirements:
             if not _checks.holds_traced(each) and not each.met:
                 raise each.error(each.message.format(*map(_show, each.found)))
@@ -79,7 +83,7 @@ def nan_where(wrong: Any, dtype: Any = None) -> jax.Array:
     return factor if dtype is None else factor.astype(dtype)
 
 
-def _spoil_unless(met: jax.Array, value: jax.Array) -> jax.Array:
+def _nan_unless(met: jax.Array, value: jax.Array) -> jax.Array:
     if value.dtype == bool:
         return met & value
     if not jnp.issubdtype(value.dtype, jnp.floating):

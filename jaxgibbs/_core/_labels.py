@@ -1,5 +1,6 @@
 """Labels, in any of their usual forms, as class indices."""
 
+import math
 import numbers
 from typing import Any
 
@@ -14,7 +15,7 @@ INVALID = -1
 
 def label_vector(labels: Any, name: str = "labels") -> Any:
     """Labels of shape (n,), (n, 1) or one-hot (n, classes) as a vector of their values."""
-    labels = labels if _checks.is_traced(labels) else _plain_array(labels, name)
+    labels = labels if _checks.is_traced(labels) else plain_array(labels, name)
     if labels.ndim not in (1, 2) or labels.shape[1:] == (0,):
         raise ValueError(
             f"{name} must have shape (examples,), (examples, 1) or, one-hot, (examples, classes), "
@@ -46,32 +47,53 @@ def renumber(
     return classes, indices.astype(np.int32)
 
 
+def invalid_beside(ignored: int | None) -> int:
+    """What stands for a wrong label, where the user's ignored label may be `INVALID` itself."""
+    return INVALID - (ignored == INVALID)
+
+
 def class_indices(
-    labels: Any, num_classes: int, name: str = "labels", limit: str = "num_classes"
+    labels: Any,
+    num_classes: int,
+    name: str = "labels",
+    limit: str = "num_classes",
+    ignored: int | None = None,
+    positions: tuple[int, ...] = (),
 ) -> Any:
-    """Labels that must already lie in range(num_classes), as int32. `limit` names that bound."""
+    """Labels that must already lie in range(num_classes) or be `ignored`, as int32.
+
+    `limit` names that bound. If each example has `positions`, its labels follow each other.
+    """
     values = label_vector(labels, name)
     if _checks.is_traced(values):
         indices = values.astype(int)
-        valid = (indices.astype(values.dtype) == values) & (indices >= 0) & (indices < num_classes)
-        return jnp.where(valid, indices, INVALID).astype(jnp.int32)
+        valid = (indices >= 0) & (indices < num_classes)
+        valid = valid if ignored is None else valid | (indices == ignored)
+        valid &= indices.astype(values.dtype) == values
+        return jnp.where(valid, indices, invalid_beside(ignored)).astype(jnp.int32)
 
     advice = "Renumber them from 0, alike in all splits: np.searchsorted(np.unique(all_y), y)."
-    if values.dtype.kind in "SUT":
+    if are_strings(values):
         raise TypeError(f"{name} must be numbers here, but have dtype {values.dtype}. {advice}")
     _require_classes(values, name, fractions=False)
-    outside = (values < 0) | (values >= num_classes)
+    outside = ((values < 0) | (values >= num_classes)) & (values != ignored)
     if outside.any():
-        example = np.argmax(outside)
+        place = int(np.argmax(outside))
+        if positions and ignored is None and values[place] < 0:
+            advice = f"If that marks padding, pass ignore_label={int(values[place])}."
         raise ValueError(
-            f"{name} do not fit {limit}: example {example} has label {values[example]}, "
-            f"but only 0 to {num_classes - 1} are possible. "
+            f"{name} do not fit {limit}: example {place // math.prod(positions)} has label "
+            f"{values[place]}, but only 0 to {num_classes - 1} are possible. "
             + (f"Make room for {int(values.max()) + 1} classes." if values.min() == 0 else advice)
         )
     return values.astype(np.int32)
 
 
-def _plain_array(labels: Any, name: str) -> np.ndarray:
+def are_strings(labels: Any) -> bool:
+    return labels.dtype.kind in "SUT"
+
+
+def plain_array(labels: Any, name: str) -> np.ndarray:
     """Python objects, as pandas gives them, become numbers or strings, so that checks see them."""
     array = np.asarray(_checks.as_array(labels))
     if array.dtype != object:

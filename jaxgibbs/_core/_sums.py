@@ -1,18 +1,17 @@
 """Passes over any number of rows, chunk by chunk, and sums that stay accurate in float32."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._core import _device
+from jaxgibbs._core import _device, _rows
 from jaxgibbs._core._reals import TwoParts
 
 # Short enough that a plain float32 sum is accurate and a chunk's activations stay in cache.
-CHUNK_ROWS = 512
+CHUNK_ROWS, _MOST_VALUES_IN_A_CHUNK = 512, 2**25
 # An accelerator needs more work for each kernel, so it takes chunks side by side, up to these.
 _MOST_LANES, _MOST_VALUES = 128, 2**23
 
@@ -54,43 +53,49 @@ def add_totals(first: Totals, second: Totals) -> Totals:
     return jax.tree.map(add, first, second, is_leaf=lambda node: isinstance(node, TwoParts))
 
 
+def chunk_rows(made: int) -> int:
+    """Fewer than usual where `made` values for each row, as of a long sequence, would not fit."""
+    return min(CHUNK_ROWS, max(2, _MOST_VALUES_IN_A_CHUNK // max(made, 1)))
+
+
 def sum_over_chunks(summarize: Callable[..., Totals], *arrays: Any, made: int = 0) -> Totals:
     """Adds up `summarize(*chunk)`, a pytree of `TwoParts`, over chunks of the arrays' rows.
 
     `made` is how many values it computes from each row, where they are not just a copy of it.
     """
-    width = made + sum(math.prod(array.shape[1:]) for array in arrays)
-    lanes = min(_MOST_LANES, _MOST_VALUES // (CHUNK_ROWS * width))
-    if not _device.is_cpu() and lanes > 1 and len(arrays[0]) > CHUNK_ROWS:
+    length, rows = _rows.count(arrays), chunk_rows(made)
+    lanes = min(_MOST_LANES, _MOST_VALUES // (CHUNK_ROWS * (made + _rows.values_per_row(arrays))))
+    if not _device.is_cpu() and lanes > 1 and length > CHUNK_ROWS:
         return _sum_in_lanes(summarize, arrays, lanes, made)
-    full_chunks = (len(arrays[0]) - 1) // CHUNK_ROWS
+    full_chunks = (length - 1) // rows
     # The ragged end starts the sum, so no row needs padding or a mask.
-    totals = summarize(*(array[full_chunks * CHUNK_ROWS :] for array in arrays))
+    totals = summarize(*_rows.take(arrays, slice(full_chunks * rows, None)))
     if full_chunks == 0:
         return totals
 
     def add_chunk(index: jax.Array, totals: Totals) -> Totals:
-        start = index * CHUNK_ROWS
-        chunk = (jax.lax.dynamic_slice_in_dim(array, start, CHUNK_ROWS) for array in arrays)
-        return add_totals(totals, summarize(*chunk))
+        return add_totals(totals, summarize(*_slice(arrays, index * rows, rows)))
 
     return jax.lax.fori_loop(0, full_chunks, add_chunk, totals)
+
+
+def _slice(arrays: Any, start: jax.Array, rows: int) -> Any:
+    return jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, rows), arrays)
 
 
 def _sum_in_lanes(
     summarize: Callable[..., Totals], arrays: tuple[Any, ...], most_lanes: int, made: int
 ) -> Totals:
-    length = len(arrays[0])
+    length = _rows.count(arrays)
     turns = -(-length // (most_lanes * CHUNK_ROWS))
     lanes = -(-length // (turns * CHUNK_ROWS))
     # Chunks shrink a little to share the rows evenly, which for round numbers leaves none over.
     rows, left_over = divmod(length, turns * lanes)
 
     def turn(index: Any) -> Totals:
-        parts = (
-            jax.lax.dynamic_slice_in_dim(a, index * lanes * rows, lanes * rows) for a in arrays
-        )
-        found = jax.vmap(summarize)(*(part.reshape(lanes, rows, *part.shape[1:]) for part in parts))
+        parts = _slice(arrays, index * lanes * rows, lanes * rows)
+        parts = jax.tree.map(lambda part: part.reshape(lanes, rows, *part.shape[1:]), parts)
+        found = jax.vmap(summarize)(*parts)
         return jax.tree.map(lambda leaf: leaf.sum(axis=0), found)
 
     if turns == 1:
@@ -99,21 +104,21 @@ def _sum_in_lanes(
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(turn, 0))
         totals = jax.lax.fori_loop(0, turns, lambda i, totals: add_totals(totals, turn(i)), zeros)
     if left_over:
-        rest = (array[length - left_over :] for array in arrays)
+        rest = _rows.take(arrays, slice(length - left_over, None))
         totals = add_totals(totals, sum_over_chunks(summarize, *rest, made=made))
     return totals
 
 
 def map_over_chunks(function: Callable[..., Any], *arrays: Any, rows: int = CHUNK_ROWS) -> Any:
     """`function(*arrays)`, for a function that treats each row alone and returns rows."""
-    length = len(arrays[0])
+    length = _rows.count(arrays)
     if length <= rows:
         return function(*arrays)
 
     def write_chunk(index: jax.Array, outputs: Any) -> Any:
         # The last chunk overlaps the one before, so that all have one shape.
         start = jnp.minimum(index * rows, length - rows)
-        found = function(*(jax.lax.dynamic_slice_in_dim(array, start, rows) for array in arrays))
+        found = function(*_slice(arrays, start, rows))
         write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
         return jax.tree.map(write, outputs, found)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._core import _checks
+from jaxgibbs._core import _checks, _rows
 from jaxgibbs._core._examples import Examples
 
 Carry = TypeVar("Carry")
@@ -35,16 +35,16 @@ class Batches:
 
     @classmethod
     def of(cls, examples: Examples, batch_size: int | None) -> "Batches":
-        count = len(examples.x)
+        count = _rows.count(examples)
         size = count if batch_size is None else _checks.whole_number(batch_size, "batch_size")
         return cls(examples, min(size, count))
 
     @property
     def per_epoch(self) -> int:
-        return -(-len(self.examples.x) // self.size)
+        return -(-_rows.count(self.examples) // self.size)
 
     def blank_order(self) -> jax.Array | None:
-        return jnp.zeros(len(self.examples.x), jnp.int32) if self.per_epoch > 1 else None
+        return jnp.zeros(_rows.count(self.examples), jnp.int32) if self.per_epoch > 1 else None
 
     def fold(
         self,
@@ -60,7 +60,7 @@ class Batches:
         Without a `start`, `last` is a Python integer at the end of an epoch. Every loop then has a
         fixed length, and so can be differentiated. For `block`, see `loop`.
         """
-        count, first = len(self.examples.x), start.step if start else 0
+        count, first = _rows.count(self.examples), start.step if start else 0
         full, rest = divmod(count, self.size)
         if self.per_epoch == 1:
             # With no gather, all seeds share the inputs, and vmap makes one wide product of them.
@@ -75,9 +75,7 @@ class Batches:
 
             def step(size: int, index: jax.Array, carry: Carry) -> Carry:
                 rows = jax.lax.dynamic_slice_in_dim(order, index * self.size, size)
-                return update(
-                    opening + index, jax.tree.map(lambda a: a[rows], self.examples), carry
-                )
+                return update(opening + index, _rows.take(self.examples, rows), carry)
 
             begin: Any = 0
             end: Any = self.per_epoch

@@ -1,17 +1,22 @@
-"""What targets a task takes, their loss, and its expansion in one example's outputs."""
+"""What targets a task takes, their loss and scores, and the loss's expansion in the outputs."""
 
 import dataclasses
-from collections.abc import Callable
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from jax.scipy.special import entr
 
-from jaxgibbs._core import _checks, _examples, _labels, _reals, _sums
-from jaxgibbs._core._examples import Examples
+from jaxgibbs._core import _checks, _examples, _labels
 from jaxgibbs._core._guard import nan_where
 from jaxgibbs.networks._probabilities import ADVICE_FOR_ONE_OUTPUT
+
+Shape = tuple[int, ...]
+"""That of one example's outputs."""
+Sums = dict[str, jax.Array]
 
 
 class Local(NamedTuple):
@@ -23,23 +28,134 @@ class Local(NamedTuple):
 
 
 @jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class Categorical:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Likelihood:
+    """How to read targets. This base is `likelihood=None`, which leaves them to the user's loss."""
+
+    ignore_label: int | None = dataclasses.field(default=None, metadata={"static": True})
+
+    def targets(self, y: Any, shape: Shape, split: str) -> Any:
+        """Checked, and in the form that `loss` takes. They stay on the host, if they are there."""
+        # A list holds the targets one by one, and a tuple holds several arrays.
+        examples = len(y) if isinstance(y, list) else None
+        return _examples.checked_tree(y, examples, f"The {split} targets", finite=False)
+
+    def augmented(self, y: Any, shape: Shape) -> Any:
+        """The same for the traced targets that an augmentation returns."""
+        return self.targets(y, shape, "augmented")
+
+    def loss(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        """The negative log-likelihood of each example or position; 0 for one that is ignored."""
+        raise NotImplementedError
+
+    def losses(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        """The same for a batch, whatever axes its outputs have."""
+        return self.loss(outputs, y)
+
+    def kept(self, y: Any) -> Any:
+        """Which labels are not ignored, or None for all."""
+        return None
+
+    def is_wrong(self, y: Any) -> Any:
+        """Whether `targets` has marked a traced target that it could not refuse."""
+        return False
+
+    def positions(self, shape: Shape) -> int:
+        """How many of the outputs' axes run over positions, which each have a label."""
+        return 0
+
+    def num_classes(self, shape: Shape) -> int:
+        """0 unless each example or position has one class as its target."""
+        return 0
+
+    def classes(self, y: Any) -> Any:
+        return y
+
+    def sums(self, outputs: jax.Array, y: Any, like: Any, positions: int) -> Sums:
+        """What `scores` needs of a batch. `like` holds targets of the same split."""
+        return {}
+
+    def scores(self, sums: Sums) -> tuple[Sums, Sums]:
+        """Those of the network, and those of the best prediction that ignores the input."""
+        return {}, {}
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Categorical(Likelihood):
+    """A softmax over the last axis of the outputs."""
+
     def rank(self, outputs: int) -> int:
         return outputs - 1
 
-    def targets(self, labels: Any, outputs: int, split: str) -> jax.Array:
-        if outputs < 2:
+    def targets(self, y: Any, shape: Shape, split: str) -> Any:
+        name, (*positions, width) = f"The {split} labels", shape or (1,)
+        if width < 2:
             raise ValueError(
                 "The categorical likelihood needs one logit for each class, but the network has "
-                f'one output. For regression, pass likelihood="gaussian". {ADVICE_FOR_ONE_OUTPUT}'
+                'one output. For regression, pass likelihood="gaussian". For two classes, flow '
+                f'takes likelihood="bernoulli". Or give it two logits: {ADVICE_FOR_ONE_OUTPUT}'
             )
-        limit = f"the output layer of width {outputs}"
-        return jnp.asarray(_labels.class_indices(labels, outputs, f"The {split} labels", limit))
+        if positions:
+            y = _checks.as_array(y)
+            if y.shape[1:] not in [(*positions,), (*positions, 1), shape]:
+                raise ValueError(
+                    f"{name} have shape {y.shape}, but each example's logits have shape {shape}. "
+                    f"Give one label for each position, in shape {('examples', *positions)}, or "
+                    "pool the logits over the positions in the model."
+                )
+            y = y.reshape(-1, *y.shape[len(shape) :])
+        limit = f"the output layer of width {width}"
+        indices = _labels.class_indices(y, width, name, limit, self.ignore_label, tuple(positions))
+        return indices.reshape(-1, *positions)
 
-    def loss(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-        return losses * nan_where(labels == _labels.INVALID, losses.dtype)
+    def augmented(self, y: Any, shape: Shape) -> Any:
+        if not jnp.issubdtype(jnp.result_type(y), jnp.floating):
+            return self.targets(y, shape, "augmented")
+        if y.shape[1:] != shape:
+            raise ValueError(
+                f"augment returned fractional labels of shape {y.shape}. To mix labels, return "
+                f"probabilities in the logits' shape, from jax.nn.one_hot(y, {shape[-1]})."
+            )
+        return y
+
+    def loss(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        if _are_probabilities(y):
+            return optax.safe_softmax_cross_entropy(outputs, y.astype(outputs.dtype))
+        kept = self.kept(y)
+        labels = y if kept is None else jnp.where(kept, y, 0)
+        losses = optax.softmax_cross_entropy_with_integer_labels(outputs, labels)
+        losses *= nan_where(labels < 0, losses.dtype)
+        return losses if kept is None else jnp.where(kept, losses, 0)
+
+    def kept(self, y: Any) -> Any:
+        if self.ignore_label is None:
+            return None
+        # The one-hot row of an ignored label holds only zeros.
+        return (y != 0).any(axis=-1) if _are_probabilities(y) else y != self.ignore_label
+
+    def is_wrong(self, y: Any) -> Any:
+        return not _are_probabilities(y) and (y == _labels.invalid_beside(self.ignore_label)).any()
+
+    def positions(self, shape: Shape) -> int:
+        return len(shape[:-1])
+
+    def num_classes(self, shape: Shape) -> int:
+        return shape[-1] if shape else 1
+
+    def sums(self, outputs: jax.Array, y: Any, like: Any, positions: int) -> Sums:
+        kept = _weights(self.kept(y), y)
+        right = (outputs.argmax(axis=-1) == y).astype(float)
+        counts = jnp.zeros(outputs.shape[-1]).at[y].add(kept, mode="drop")
+        return {"right": (kept * right).sum(), "counts": counts}
+
+    def scores(self, sums: Sums) -> tuple[Sums, Sums]:
+        labels = sums["counts"].sum()
+        chance = {
+            "loss": entr(sums["counts"] / labels).sum(),
+            "accuracy": sums["counts"].max() / labels,
+        }
+        return {"accuracy": sums["right"] / labels}, chance
 
     def expand(self, logits: jax.Array, label: jax.Array) -> Local:
         """As a chain of questions: is it class k, given that it is none before k?
@@ -65,26 +181,111 @@ class Categorical:
         )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Elementwise(Likelihood):
+    """One target for each output. An example's loss is the sum over them."""
+
+    def targets(self, y: Any, shape: Shape, split: str) -> Any:
+        y = _examples.host_rows(y, f"The {split} targets")
+        ours, theirs = ([size for size in each if size > 1] for each in (shape, y.shape[1:]))
+        # A flat output may stand for an image, as in an autoencoder.
+        if ours != theirs and (len(shape) != 1 or shape[0] != math.prod(theirs)):
+            raise ValueError(
+                f"The {split} targets have shape {y.shape}, but the network has {math.prod(shape)} "
+                f"outputs, so they need shape ({', '.join(map(str, ('examples', *shape)))})."
+            )
+        return y.reshape(len(y), *shape).astype(jnp.result_type(float))
+
+    def terms(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
+    def loss(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        terms, kept = self.terms(outputs, y), self.kept(y)
+        return (terms if kept is None else jnp.where(kept, terms, 0)).sum(axis=-1)
+
+    def losses(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        rows = y.shape[: 1 + self.positions(y.shape[1:])]
+        return self.loss(outputs.reshape(*rows, -1), y.reshape(*rows, -1))
+
+    def kept(self, y: Any) -> Any:
+        return None if self.ignore_label is None else y != self.ignore_label
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Bernoulli(_Elementwise):
+    """Each output is the logit of a label of its own, which is 0, 1 or a probability between."""
+
+    def targets(self, y: Any, shape: Shape, split: str) -> Any:
+        y = super().targets(y, shape, split)
+        wrong = ((y < 0) | (y > 1)) & (True if self.ignore_label is None else self.kept(y))
+        if _checks.is_traced(y):
+            return jnp.where(wrong, jnp.nan, y)
+        if wrong.any():
+            where = tuple(np.argwhere(wrong)[0])
+            raise ValueError(
+                f"The Bernoulli likelihood needs targets from 0 to 1, but {split} example "
+                f"{where[0]} has {y[where]:g}. Recode labels of -1 and 1 as y > 0. For more than "
+                'two classes, use likelihood="categorical".'
+            )
+        return y
+
+    def terms(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        return optax.sigmoid_binary_cross_entropy(outputs, y)
+
+    def positions(self, shape: Shape) -> int:
+        return int(shape[1:] == (1,))
+
+    def num_classes(self, shape: Shape) -> int:
+        return 2 * (math.prod(shape[self.positions(shape) :]) == 1)
+
+    def classes(self, y: Any) -> Any:
+        return (y > 0.5).astype(np.int32).reshape(y.shape[: 1 + self.positions(y.shape[1:])])
+
+    def sums(self, outputs: jax.Array, y: Any, like: Any, positions: int) -> Sums:
+        kept = _weights(self.kept(y), y)
+        right = ((outputs > 0) == (y > 0.5)).astype(float)
+        terms = {"labels": 1, "ones": y, "likelier": (y > 0.5).astype(float), "right": right}
+        sums = {name: (kept * each).sum(range(1 + positions)) for name, each in terms.items()}
+        rows = kept.reshape(*y.shape[: 1 + self.positions(y.shape[1:])], -1).max(axis=-1)
+        return sums | {"rows": rows.sum()}
+
+    def scores(self, sums: Sums) -> tuple[Sums, Sums]:
+        labels, likelier = sums["labels"], sums["likelier"]
+        share = jnp.clip(sums["ones"] / jnp.maximum(labels, 1), 0, 1)
+        chance = {
+            "loss": (labels * (entr(share) + entr(1 - share))).sum() / sums["rows"],
+            "accuracy": jnp.maximum(likelier, labels - likelier).sum() / labels.sum(),
+        }
+        return {"accuracy": sums["right"].sum() / labels.sum()}, chance
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Normal:
-    noise_variance: Any
+class Normal(_Elementwise):
+    """Independent Gaussian noise around each output."""
+
+    noise_variance: Any = 1.0
 
     def rank(self, outputs: int) -> int:
         return outputs
 
-    def targets(self, targets: Any, outputs: int, split: str) -> jax.Array:
-        y = _examples.checked_rows(targets, f"The {split} targets")
-        if y.shape[1:] != (outputs,) and (y.ndim, outputs) != (1, 1):
-            raise ValueError(
-                f"The {split} targets have shape {y.shape}, but the network has {outputs} outputs, "
-                f"so they need shape (examples, {outputs})."
-            )
-        return y.reshape(len(y), outputs).astype(float)
+    def terms(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        return -jax.scipy.stats.norm.logpdf(y, outputs, jnp.sqrt(self.noise_variance))
 
-    def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
-        spread = jnp.sqrt(self.noise_variance)
-        return -jax.scipy.stats.norm.logpdf(targets, outputs, spread).sum(axis=-1)
+    def sums(self, outputs: jax.Array, y: Any, like: Any, positions: int) -> Sums:
+        kept, axes = _weights(self.kept(y), y), range(1 + positions)
+        # Without a rough mean taken out first, an offset would cost the variance its digits.
+        rough = jnp.nan_to_num(jnp.mean(like, axes, where=self.kept(like), keepdims=True))
+        terms = {"count": 1, "errors": (outputs - y) ** 2, "first": y - rough}
+        terms["second"] = (y - rough) ** 2
+        return {name: (kept * each).sum(axes) for name, each in terms.items()}
+
+    def scores(self, sums: Sums) -> tuple[Sums, Sums]:
+        count = sums["count"].sum()
+        scatter = (sums["second"] - sums["first"] ** 2 / jnp.maximum(sums["count"], 1)).sum()
+        chance = {"rmse": jnp.sqrt(jnp.maximum(scatter, 0) / count)}
+        return {"rmse": jnp.sqrt(sums["errors"].sum() / count)}, chance
 
     def expand(self, outputs: jax.Array, target: jax.Array) -> Local:
         scale = jax.lax.rsqrt(self.noise_variance)
@@ -92,33 +293,17 @@ class Normal:
         return Local(self.loss(outputs, target), root, scale * (target - outputs))
 
 
-Likelihood = Categorical | Normal
+NAMED: dict[str | None, type[Likelihood]] = {
+    "categorical": Categorical,
+    "bernoulli": Bernoulli,
+    "gaussian": Normal,
+    None: Likelihood,
+}
 
 
-def make_likelihood(name: Any, noise_variance: Any) -> Likelihood:
-    if name == "gaussian":
-        variance = 1.0 if noise_variance is None else noise_variance
-        return Normal(_reals.cast(_reals.positive(variance, "noise_variance"), float))
-    if name != "categorical":
-        raise ValueError(f'likelihood must be "categorical" or "gaussian", but is {name!r}.')
-    if noise_variance is not None:
-        raise ValueError('noise_variance needs likelihood="gaussian".')
-    return Categorical()
+def _are_probabilities(y: Any) -> bool:
+    return jnp.issubdtype(y.dtype, jnp.floating)
 
 
-def mean_loss(loss: Callable[..., Any], outputs: jax.Array, y: jax.Array) -> jax.Array:
-    """Of a likelihood's loss or the user's. A wrong traced label makes it and its gradient NaN."""
-    outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
-    losses = loss(outputs, y)
-    if not isinstance(losses, jax.Array) or losses.shape[:1] not in ((), y.shape):
-        raise TypeError(
-            "loss(logits, labels) must return each example's loss, or their mean, "
-            f"but for {len(y)} examples it returned {jax.tree.map(jnp.shape, losses)} as its shape."
-        )
-    return _sums.mean(losses.astype(outputs.dtype)) * nan_where((y == _labels.INVALID).any())
-
-
-def checked_examples(likelihood: Likelihood, x: Any, y: Any, outputs: int, split: str) -> Examples:
-    targets = likelihood.targets(y, outputs, split)
-    _checks.same_length(x, targets, f"The {split} inputs")
-    return Examples(x, targets)
+def _weights(kept: Any, y: jax.Array) -> jax.Array:
+    return jnp.ones(y.shape) if kept is None else kept.astype(float)

@@ -63,6 +63,23 @@ def parse_widths(text: str, classes: int) -> tuple[int, ...]:
     return widths
 
 
+def parse_rates(texts: list[str]) -> list[float]:
+    try:
+        rates = [float(part) for text in texts for part in text.replace(",", " ").split()]
+    except ValueError:
+        rates = []
+    # A decimal comma would otherwise pass for a list, with 0,01 as the rates 0 and 1.
+    if not rates or any(re.search(r"(^|[,\s])0,\d+([,\seE]|$)", text) for text in texts):
+        raise ValueError(
+            f"--learning-rate must be numbers with a decimal point, like 0.001,0.01, not {texts}."
+        )
+    if not all(0 <= rate < math.inf for rate in rates):
+        raise ValueError("--learning-rate must be finite and not negative.")
+    if len(set(rates)) < len(rates):
+        raise ValueError(f"--learning-rate holds a value twice: {rates}.")
+    return rates
+
+
 def optimizer_settings(
     name: Optimizer, learning_rate: float, momentum: float | None, weight_decay: float | None
 ) -> dict[str, float]:

@@ -32,7 +32,10 @@ def flow_command(
         Initializer | None, _by_data("glorot_uniform", "lecun_normal", "Of the weights.")
     ] = None,
     optimizer: Annotated[Optimizer, typer.Option(help="From optax.")] = Optimizer.adam,
-    learning_rate: Annotated[float | None, _by_data(0.01, 0.001, "Constant.")] = None,
+    learning_rate: Annotated[
+        list[str] | None,
+        _by_data(0.01, 0.001, "Constant. Repeat it, or give 0.001,0.01, to compare several."),
+    ] = None,
     momentum: Annotated[float | None, typer.Option(help="For sgd.")] = None,
     weight_decay: Annotated[
         float | None, typer.Option(help="For adamw.", show_default="0.0001")
@@ -94,7 +97,8 @@ def flow_command(
     With no options, this is Lan & Barner's MLP1 on their synthetic images.
     """
     with _output.short_errors(), warnings.catch_warnings():
-        # The table names diverged seeds.
+        # The table names these seeds.
+        warnings.filterwarnings("ignore", ".* never learned")
         warnings.simplefilter("ignore", flow.DivergenceWarning)
         warnings.showwarning = lambda message, *_, **__: typer.echo(f"warning: {message}", err=True)
         if distributed:
@@ -105,8 +109,11 @@ def flow_command(
         initializer = initializer or defaults.initializer
         batch_size = batch_size or defaults.batch_size
         epochs = defaults.epochs if epochs is None else epochs
-        learning_rate = defaults.learning_rate if learning_rate is None else learning_rate
-        settings = _choices.optimizer_settings(optimizer, learning_rate, momentum, weight_decay)
+        rates = _choices.parse_rates(learning_rate or [str(defaults.learning_rate)])
+        settings = _choices.optimizer_settings(optimizer, rates[0], momentum, weight_decay)
+        grid = {"learning_rate": rates} if len(rates) > 1 else {}
+        settings = {name: value for name, value in settings.items() if name not in grid}
+        make_optimizer = functools.partial(getattr(optax, optimizer), **settings)
 
         estimators = {text: _estimators.parse(text) for text in estimator or ["gibbs"]}
 
@@ -129,7 +136,8 @@ def flow_command(
             echo(numbering)
         echo(
             f"{activation} MLP {'-'.join(map(str, layer_widths))}, "
-            f"{optimizer} at {learning_rate:g}, batch {batch_size or 'all'}"
+            f"{optimizer} at {' and '.join(map('{:g}'.format, rates))}, "
+            f"batch {batch_size or 'all'}"
         )
         sweep = functools.partial(
             flow.sweep,
@@ -140,7 +148,8 @@ def flow_command(
                 initializer=getattr(jax.nn.initializers, initializer)(),
             ),
             splits["train"],
-            optimizer=getattr(optax, optimizer)(**settings),
+            optimizer=make_optimizer if grid else make_optimizer(),
+            grid=grid,
             epochs=epochs,
             batch_size=batch_size,
             seeds=seeds,

@@ -63,10 +63,17 @@ def write_figure(
     split: str | None = None,
     estimator: str | None = None,
 ) -> None:
+    """Gives the colours to the result's own axis, such as a grid's, if it has one."""
+    hue = next(iter(own_axes(result)), None)
     if compare:
-        save_figure(lambda: plot.estimator_comparison(result, split=split), path)
+        save_figure(lambda: plot.estimator_comparison(result, split=split, hue=hue), path)
     else:
-        save_figure(lambda: plot.overview(result, split=split, estimator=estimator), path)
+        save_figure(lambda: plot.overview(result, split=split, estimator=estimator, hue=hue), path)
+
+
+def own_axes(result: Any) -> list[str]:
+    dims = result.loss.dims if "loss" in result else ()
+    return [axis for axis in dims if axis not in ("seed", "step", "split")]
 
 
 def save_figure(draw: Callable[[], Any], path: Path) -> None:

@@ -1,7 +1,8 @@
 """`jaxgibbs plot`."""
 
+import contextlib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,6 +23,10 @@ def plot_command(
     ] = None,
     split: Annotated[str | None, typer.Option(show_default="the first")] = None,
     estimator: Annotated[str | None, typer.Option(show_default="the first")] = None,
+    select: Annotated[
+        list[str] | None,
+        typer.Option(help="AXIS=LABEL. Draws one label of a grid's axis, where there are several."),
+    ] = None,
     compare: Annotated[
         bool, typer.Option("--compare", help="Draw all estimators side by side.")
     ] = False,
@@ -33,6 +38,13 @@ def plot_command(
             raise ValueError("--compare draws every estimator. Leave out --estimator.")
         file = file.expanduser()
         result = flow.load(file)
+        for text in select or []:
+            result = _selected(result, text)
+        if len(axes := _output.own_axes(result)) > 1:
+            raise ValueError(
+                f"The result has the axes {axes}, but a figure has colours for one. Choose from "
+                f"the others, as in --select {axes[-1]}={result[axes[-1]].values[0]}."
+            )
         if output is None:
             output = file.with_suffix(".png")
             output = output if overwrite else _output.free_name(output)
@@ -42,3 +54,13 @@ def plot_command(
         _output.require_writable(output, overwrite=overwrite)
         _output.write_figure(result, output, compare=compare, split=split, estimator=estimator)
         typer.echo(f"Figure: {output}")
+
+
+def _selected(result: Any, text: str) -> Any:
+    axis, _, label = text.partition("=")
+    if axis not in (axes := _output.own_axes(result)):
+        raise ValueError(f"--select must name one of the axes {axes}, but is {text!r}.")
+    labels = result[axis].values.tolist()
+    with contextlib.suppress(ValueError):
+        return result.isel({axis: labels.index(type(labels[0])(label))})
+    raise ValueError(f"The axis {axis!r} has no label {label!r}; it has {labels}.")

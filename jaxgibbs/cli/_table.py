@@ -5,6 +5,7 @@ from typing import Any
 import rich.box
 import rich.table
 
+from jaxgibbs import flow
 from jaxgibbs.cli import _output
 
 # A mean this close to its ceiling is marked.
@@ -13,10 +14,42 @@ _SHARE_OF_CEILING = 0.99
 
 def print_summary(result: Any) -> None:
     console = _output.console()
+    if "learning_rate" not in result.dims:
+        _print_cell(console, result)
+        return
+    for rate in result.learning_rate.values:
+        console.print(f"\nLearning rate {rate:g}")
+        _print_cell(console, result.sel(learning_rate=rate))
+    _print_differences(console, result)
+
+
+def _print_differences(console: Any, result: Any) -> None:
+    accuracy = result.accuracy.isel(step=-1).where(~result.diverged)
+    # A rate whose seeds all diverged would leave nothing to compare with.
+    reference = result.learning_rate.values[(~result.diverged).any("seed").values.argmax()]
+    found = flow.compare(accuracy, "learning_rate", reference=reference)
+    console.print(f"\nAccuracy less that at learning rate {reference:g}, paired by seed")
+    headings = "split", "learning rate", "difference", "95% interval", "pairs"
+    table = rich.table.Table(*headings, box=rich.box.SIMPLE_HEAD, pad_edge=False)
+    for split in found.split.values:
+        for rate in (each for each in found.learning_rate.values if each != reference):
+            row = {n: v.item() for n, v in found.sel(split=split, learning_rate=rate).items()}
+            difference = f"{row['difference']:+.4f}" if row["pairs"] else ""
+            interval = f"{row['low']:+.4f} to {row['high']:+.4f}" if row["pairs"] > 1 else ""
+            table.add_row(split, f"{rate:g}", difference, interval, str(row["pairs"]))
+    console.print(table)
+
+
+def _print_cell(console: Any, result: Any) -> None:
     last = result.isel(step=-1, seed=~result.diverged.values)
     if diverged := result.seed.values[result.diverged.values].tolist():
         console.print(
             f"{len(diverged)} of {result.seed.size} seeds diverged and are left out: {diverged}",
+            soft_wrap=True,
+        )
+    if stuck := result.seed.values[result.never_learned.values].tolist():
+        console.print(
+            f"{len(stuck)} of {result.seed.size} seeds never learned, and are included: {stuck}",
             soft_wrap=True,
         )
     if last.seed.size == 0:

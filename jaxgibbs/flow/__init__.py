@@ -1,21 +1,29 @@
 """Train a network and measure its layers: one pure run, or a sweep over many seeds."""
 
 from jaxgibbs.flow._collect import collect
+from jaxgibbs.flow._compare import combine, compare
 from jaxgibbs.flow._files import FORMAT_VERSION, load, save
-from jaxgibbs.flow._measure import Measurement, measure
+from jaxgibbs.flow._gradients import gradient_statistics
+from jaxgibbs.flow._measure import measure
+from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._result import DivergenceWarning
 from jaxgibbs.flow._run import History, run
 from jaxgibbs.flow._steps import log_steps, steps_per_epoch
+from jaxgibbs.flow._streams import BatchError
 from jaxgibbs.flow._study import sweep
 from jaxgibbs.flow._sweep._interrupt import Interrupted
 
 __all__ = [
     "FORMAT_VERSION",
+    "BatchError",
     "DivergenceWarning",
     "History",
     "Interrupted",
     "Measurement",
     "collect",
+    "combine",
+    "compare",
+    "gradient_statistics",
     "load",
     "log_steps",
     "measure",

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxgibbs._core import _checks
 from jaxgibbs.flow import _result
-from jaxgibbs.flow._measure import Measurement
+from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._run import History
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def collect(
     values = _joined([table.values for table in tables], np.concatenate, axis=0)
     attributes = _result.attributes(values.settings, {"seeds": len(values.loss)}, notes)
     steps = np.array(first.steps, np.int32)
-    return _result.dataset(values, steps, np.array(first.epochs), first.splits, attributes)
+    return _result.dataset(values, steps, np.array(first.epochs), first.splits, {}, attributes)
 
 
 def _of_history(history: History) -> _Table:

@@ -8,6 +8,7 @@ from typing import Any
 import flax.linen as nn
 
 from jaxgibbs import information
+from jaxgibbs.flow._gradients import gradient_statistics
 
 
 def takes_key(function: Any) -> bool:
@@ -18,7 +19,7 @@ def takes_key(function: Any) -> bool:
 
 def is_ours(function: Any) -> bool:
     function = function.func if isinstance(function, functools.partial) else function
-    return any(function is each for each in vars(information).values())
+    return any(function is each for each in (*vars(information).values(), gradient_statistics))
 
 
 def describe(value: Any) -> str:

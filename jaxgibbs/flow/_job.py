@@ -1,122 +1,162 @@
-"""One seed's work, which `run` and `sweep` both drive: what it trains on and what it measures."""
+"""One run's work, which `run` and `sweep` both drive: what it trains on and what it measures."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._core import _checks, _memory
-from jaxgibbs._core._examples import Examples, checked_inputs
-from jaxgibbs._training import _step
+from jaxgibbs._core import _checks, _rows
+from jaxgibbs._core._examples import Examples
+from jaxgibbs._training import _optimizers, _settings
 from jaxgibbs._training._batches import Batches
-from jaxgibbs._training._likelihood import Categorical, checked_examples, mean_loss
+from jaxgibbs._training._settings import Settings
 from jaxgibbs._training._step import State, Trainer
-from jaxgibbs.flow._functions import describe, state_names
-from jaxgibbs.flow._measure import STATIC, Measurement, after_trial, measure_examples
-from jaxgibbs.flow._plan import Call, Function, Measuring, Plan, make_plan
+from jaxgibbs.flow import _data, _observe
+from jaxgibbs.flow._data import Data
+from jaxgibbs.flow._grid import POSITIONAL, Grid
+from jaxgibbs.flow._measurement import Measurement
+from jaxgibbs.flow._observe import Subject, Totals
+from jaxgibbs.flow._plan import Call, Function, Measuring, Plan
+from jaxgibbs.flow._splits import STATIC, Split
 from jaxgibbs.networks import Variables
-from jaxgibbs.networks._network import FlaxNetwork, checked_network
+from jaxgibbs.networks._network import ModuleNetwork
+
+# Folded into a step's key. Flax folds in hashes, and a user's own `train` usually splits it.
+_AUGMENT = 2**31 - 1
+
+
+class Training(NamedTuple):
+    """The functions that shape training, as the user gave them."""
+
+    optimizer: Any
+    penalty: Function | None = None
+    augment: Function | None = None
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """What all seeds share. The data are leaves; the rest decides what is compiled."""
+    """What all runs share. The data are leaves; the rest decides what is compiled.
+
+    Of a stream it holds only the first batch.
+    """
 
     batches: Batches
-    splits: tuple[Examples, ...]
+    splits: tuple[Split, ...]
+    sound: jax.Array | None
+    grid: Grid
     split_names: tuple[str, ...] = dataclasses.field(metadata=STATIC)
     plan: Plan = dataclasses.field(metadata=STATIC)
-    penalty: Function | None = dataclasses.field(metadata=STATIC)
-    optimizer: Any = dataclasses.field(metadata=STATIC)
+    training: Training = dataclasses.field(metadata=STATIC)
     precision: str = dataclasses.field(metadata=STATIC)
 
     @property
     def trainer(self) -> Trainer:
-        return Trainer(self.objective, self.optimizer, self.precision)
+        return Trainer(self.objective, self.training.optimizer, self.precision)
 
-    def start(self, key: jax.Array) -> State:
-        return self.trainer.start(key, lambda k: self.plan.net.init(k, self.batches.examples.x[:1]))
+    def start(self, key: jax.Array, cell: Any = 0) -> State:
+        x = _rows.first(self.batches.examples.x)
+        return self.trainer.start(key, lambda k: self.plan.net.init(k, x), self.grid.settings(cell))
 
-    def observe(self, step: jax.Array, state: State) -> Measurement:
-        """The measurements of all splits, stacked along a first axis."""
-        key = jax.random.fold_in(state.keys.measure, step)
-        found = [
-            measure_examples(jax.random.fold_in(key, index), state.variables, examples, self.plan)
-            for index, examples in enumerate(self.splits)
-        ]
+    def summarize(self, index: int, state: State, batch: Split) -> Totals:
+        """Of one batch of the split with that index, which is a stream."""
+        subject = Subject(state.keys.measure, state.evaluated, state.settings)
+        return _observe.summarize(self.plan, subject, batch, self.splits[index].y)
+
+    def observe(self, step: jax.Array, state: State, totals: Mapping[int, Totals]) -> Measurement:
+        """The measurements of all splits, along a first axis. `totals` are those of the streams."""
+        key, variables, found = jax.random.fold_in(state.keys.measure, step), state.evaluated, []
+        for index, split in enumerate(self.splits):
+            subject = Subject(jax.random.fold_in(key, index), variables, state.settings)
+            found.append(
+                _observe.observe(subject, split, totals.get(index), self.sound, plan=self.plan)
+            )
+        for name, values in found[0].diagnostics.items():
+            if any(each.diagnostics[name].shape != values.shape for each in found):
+                raise TypeError(f"{name!r} must have the same shape for each split.")
         return jax.tree.map(lambda *values: jnp.stack(values), *found)
 
-    def settings(self, key: jax.Array) -> dict[str, Any]:
-        """What a result records of the training."""
-        return {
-            "batch_size": self.batches.size,
-            "steps_per_epoch": self.batches.per_epoch,
-            "train_shape": self.batches.examples.x.shape,
-            "split_examples": {
-                name: len(split.x)
-                for name, split in zip(self.split_names, self.splits, strict=True)
-            },
-            "penalty": self.penalty and describe(self.penalty),
-            "optimizer_states": state_names(jax.eval_shape(self.start, key).optimizer),
-            "matmul_precision": self.precision,
-            "x64": bool(jax.config.jax_enable_x64),  # type: ignore[attr-defined]
-        }
-
     def objective(
-        self, key: jax.Array, variables: Variables, examples: Examples
+        self, key: jax.Array, variables: Variables, batch: Examples, settings: Settings
     ) -> tuple[jax.Array, Variables]:
         """The loss with its penalty, and the variables with their statistics updated."""
         net, updated = self.plan.net, variables
-        layers = functools.cache(lambda: net.apply(variables, examples.x))
+        if self.training.augment is not None:
+            batch = self._augmented(jax.random.fold_in(key, _AUGMENT), variables, batch, settings)
+        layers = functools.cache(lambda: net.apply(variables, batch.x))
         if net.train is None:
-            logits = layers()["logits"]
+            outputs = layers()["logits"]
         else:
-            logits, updated = net.train(key, variables, examples.x)
-            if not isinstance(logits, jax.Array):
+            outputs, updated = net.train(key, variables, batch.x)
+            if not isinstance(outputs, jax.Array):
                 raise TypeError("net.train must return (logits, variables), not all layers.")
-        value = mean_loss(self.plan.loss or Categorical().loss, logits, examples.y)
-        if self.penalty is None:
+        value, _ = self.plan.mean_loss(outputs, batch.y, settings)
+        if self.training.penalty is None:
             return value, updated
-        return value + _one_number(self.penalty(variables, layers(), examples.y)), updated
+        return value + self._penalty(variables, layers(), batch.y, settings), updated
 
     def calls(self, key: jax.Array, variables: Variables, *, of_net: bool = True) -> Iterator[Call]:
         """Each of the user's functions. Gradients count too, since a function can set its own."""
-        net, loss, penalty, size = self.plan.net, self.plan.loss, self.penalty, self.batches.size
-        x, y = (jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype) for a in self.batches.examples)
-        logits = jax.eval_shape(net.apply, variables, x)["logits"]
+        net, (optimizer, penalty, augment) = self.plan.net, self.training
+        batch = _rows.shaped(self.batches.examples, self.batches.size)
+        settings = jax.eval_shape(Grid.settings, self.grid, 0) if self.grid.names else {}
 
-        def in_training(variables: Variables, key: jax.Array, x: jax.Array) -> Any:
+        def in_training(variables: Variables, key: jax.Array, x: Any) -> Any:
             train = net.train or (lambda _, *rest: (net.apply(*rest)["logits"], ()))
             return train(key, variables, x)
 
-        def penalized(variables: Variables, x: jax.Array, y: jax.Array) -> Any:
-            assert penalty is not None
-            return _one_number(penalty(variables, net.apply(variables, x), y)), ()
+        def loss(outputs: jax.Array, y: Any, settings: Settings) -> jax.Array:
+            own: Any = self.plan.own_loss(settings)
+            return own(outputs, y).mean()
+
+        def penalized(variables: Variables, x: Any, y: Any, settings: Settings) -> Any:
+            return self._penalty(variables, net.apply(variables, x), y, settings), ()
 
         if of_net:
-            yield "the network's initialiser", net.init, key, x.update(shape=(1, *x.shape[1:]))
-            yield "the network", net.apply, variables, x
-            yield "the network in training", _with_gradient(in_training), variables, logits, key, x
-        yield (
-            "the optimizer or its learning rate",
-            *_step.call_of(self.optimizer, variables["params"]),
-        )
-        if loss is not None:
-            wide = logits.update(dtype=jnp.result_type(float))
-            yield "the loss", jax.value_and_grad(lambda *each: loss(*each).mean()), wide, y
+            yield "the network's initialiser", net.init, key, _rows.shaped(batch.x, 1)
+            yield "the network", net.apply, variables, batch.x
+        if augment is not None:
+            yield "the augmentation", self._augmented, key, variables, batch, settings
+            batch = jax.eval_shape(self._augmented, key, variables, batch, settings)
+        outputs = jax.eval_shape(net.apply, variables, batch.x)["logits"]
+        if of_net:
+            yield (
+                "the network in training",
+                _with_gradient(in_training),
+                variables,
+                outputs,
+                key,
+                batch.x,
+            )
+        update = _optimizers.call_of(optimizer, variables["params"], settings)
+        yield "the optimizer or its learning rate", *update
+        if self.plan.loss is not None:
+            wide = outputs.update(dtype=jnp.result_type(float))
+            yield "the loss", jax.value_and_grad(loss), wide, batch.y, settings
         if penalty is not None:
-            yield "the penalty", _with_gradient(penalized), variables, 1.0, x, y
-        yield from self.plan.calls(key, variables, self.splits)
+            yield "the penalty", _with_gradient(penalized), variables, 1.0, *batch, settings
+        yield from _observe.calls(self.plan, key, variables, self.splits)
 
+    def _augmented(
+        self, key: jax.Array, variables: Any, batch: Examples, settings: Settings
+    ) -> Examples:
+        found = _settings.given(self.training.augment, settings, POSITIONAL["augment"])(key, *batch)
+        if not isinstance(found, tuple | list) or len(found) != 2:
+            raise TypeError(f"augment must return a pair (x, y), not a {type(found).__name__}.")
+        x, y = found
+        shape = jax.eval_shape(self.plan.net.apply, variables, x)["logits"].shape
+        y = y if y is batch.y else self.plan.likelihood.augmented(y, shape[1:])
+        _checks.same_length(range(shape[0]), range(_rows.count(y)), "The augmented inputs")
+        return Examples(x, y)
 
-def _one_number(penalty: Any) -> jax.Array:
-    if not jnp.isscalar(penalty):
-        raise TypeError(f"penalty must return one number, but returned {penalty!r}.")
-    return jnp.asarray(penalty, float)
+    def _penalty(self, variables: Variables, layers: Any, y: Any, settings: Settings) -> jax.Array:
+        function = _settings.given(self.training.penalty, settings, POSITIONAL["penalty"])
+        if not jnp.isscalar(penalty := function(variables, layers, y)):
+            raise TypeError(f"penalty must return one number, but returned {penalty!r}.")
+        return jnp.asarray(penalty, float)
 
 
 def _with_gradient(function: Function) -> Function:
@@ -135,51 +175,50 @@ def make_job(
     key: jax.Array,
     net: Any,
     train: Any,
-    optimizer: Any,
-    batch_size: int | None,
+    batch_size: Any,
+    splits: Any,
+    training: Training,
     measuring: Measuring,
-    splits: Any = None,
-    penalty: Any = None,
-) -> Job:
+    grid: Grid,
+) -> tuple[Job, Data]:
     """Checks the arguments of `run` and `sweep`, and puts the data on the device."""
-    net = checked_network(net)
     if "rbg" in str(jax.random.key_impl(key)):
         raise ValueError(
             "Under vmap, an rbg key's numbers depend on the other seeds in the batch. "
             'Use jax.random.key(seed, impl="threefry2x32").'
         )
-    _checks.require_function_or_none(penalty, "penalty", "penalty(variables, layers, labels)")
+    _checks.require_function_or_none(training.penalty, "penalty", "penalty(variables, layers, y)")
+    _checks.require_function_or_none(training.augment, "augment", "augment(key, x, y)")
     splits = {"train": train} if splits is None else splits
     _checks.require_names(splits, "splits", '{"train": train, "test": test}')
-
-    x = checked_inputs(train, "train")
-    variables = jax.eval_shape(lambda key, x: net.init(key, x[:1]), key, x)
-    plan = make_plan(net, variables, x, measuring)
-
-    def checked_split(name: str, data: Any) -> Examples:
-        # The training inputs are usually measured too, and need no second copy.
-        shared = isinstance(data, tuple | list) and len(data) == 2 and data[0] is train[0]
-        inputs = x if shared else checked_inputs(data, name, like=train[0])
-        if inputs.shape[1:] != x.shape[1:]:
-            raise ValueError(
-                f"Each {name} input has shape {inputs.shape[1:]}, but each training input has "
-                f"shape {x.shape[1:]}. They must agree."
-            )
-        return checked_examples(Categorical(), inputs, data[1], plan.num_classes, name)
-
-    training = checked_split("train", train)
-    measured = {name: checked_split(name, data) for name, data in splits.items()}
-    needed = _memory.size_in_bytes(variables)
-    _memory.require_on_device(needed, "One seed's weights", "Use a smaller network.")
+    data = _data.read(key, net, None, train, splits, measuring)
+    assert data.train is not None
+    examples = Examples(data.train.x, data.train.y)
+    batches = Batches.of(examples, _checked_batch_size(batch_size, data))
     job = Job(
-        batches=Batches.of(training, batch_size),
-        splits=tuple(after_trial(plan, None, measured, training)),
+        batches=batches,
+        splits=tuple(data.splits.values()),
+        sound=data.sound,
+        grid=grid,
         split_names=tuple(splits),
-        plan=plan,
-        penalty=penalty,
-        optimizer=_step.checked_optimizer(optimizer),
+        plan=data.plan._replace(batch_size=batches.size),
+        training=training,
         # Left to itself, JAX multiplies float32 with 10 bits on a GPU and 7 on a TPU.
         precision=jax.config.jax_default_matmul_precision or "highest",  # type: ignore[attr-defined]
     )
-    calls = job.calls(key, dict(variables), of_net=not isinstance(net, FlaxNetwork))
-    return dataclasses.replace(job, plan=plan.as_of_now(calls))
+    calls = job.calls(key, dict(data.variables), of_net=not isinstance(net, ModuleNetwork))
+    return dataclasses.replace(job, plan=job.plan.as_of_now(calls)), data
+
+
+def _checked_batch_size(batch_size: Any, data: Data) -> int | None:
+    if data.train_feed is None:
+        if batch_size is ...:
+            raise TypeError("Training on arrays needs batch_size: a number, or None for all.")
+        return batch_size
+    own = _rows.count(data.train_feed.first.x)
+    if batch_size not in (..., None, own):
+        raise ValueError(
+            f"batch_size is {batch_size!r}, but the stream's batches have {own} examples. "
+            "A stream sets its own size, so leave batch_size out."
+        )
+    return None

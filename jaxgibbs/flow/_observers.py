@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,24 +10,39 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import information
+from jaxgibbs._core import _checks, _memory
+from jaxgibbs._training._settings import names_taken
 from jaxgibbs.flow._functions import is_ours, takes_key
+from jaxgibbs.flow._splits import Split
+from jaxgibbs.information import _class_order
 from jaxgibbs.networks import Layers, Variables
+
+Axes = tuple[tuple[str, tuple[str, ...] | None], ...]
+"""The name of each axis of a value, with its labels if it has any."""
 
 
 class View(NamedTuple):
-    """Some examples of a split, or all of them, as the network sees them.
+    """One chunk of a split, or all of it, as the network sees it. Its functions compute on demand.
 
     Attributes:
-        layers: computes the layers, when they are first asked for.
+        layers: gives all layers, as the network does.
+        rows: gives a layer, by its name, with one row for each of `labelings()[0]`.
+        labelings: gives the classes, and for the baseline a shuffle of them.
+        gradients: gives the mean and the variances of the batches' gradients.
         keys: one for each layer that is measured, by its name.
-        labelings: the labels, and for the baseline a shuffle of them.
     """
 
     variables: Variables
+    split: Split
     layers: Callable[[], Layers]
+    rows: Callable[[str], jax.Array]
+    labelings: Callable[[], list[jax.Array]]
+    gradients: Callable[[], tuple[Any, Any]]
     keys: Mapping[str, jax.Array]
-    labelings: list[jax.Array]
-    num_classes: int
+
+    @property
+    def num_classes(self) -> int:
+        return self.split.num_classes or 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +52,11 @@ class Observer:
     name: str
     function: Callable[..., Any]
 
+    @property
+    def streams(self) -> bool:
+        """Whether it can do without the whole split."""
+        return False
+
     def summarize(self, chunk: View) -> Any:
         """A pytree of `TwoParts`."""
         return ()
@@ -43,72 +64,137 @@ class Observer:
     def finish(self, totals: Any, whole: View) -> Any:
         raise NotImplementedError
 
-    def call(self, views: list[View]) -> Any:
-        """What the function itself returns, on each of the measured layers of each view."""
-        return [
-            self.on_layer(view, name, view.labelings[0]) for view in views for name in view.keys
-        ]
+    def call(self, view: View) -> Any:
+        """What the function itself returns, on each of the measured layers."""
+        return [self.on_layer(view, name, view.labelings()[0]) for name in view.keys]
 
     def on_layer(self, view: View, name: str, labels: jax.Array) -> Any:
         options = {"key": view.keys[name]} if takes_key(self.function) else {}
-        return self.function(view.layers()[name], labels, num_classes=view.num_classes, **options)
+        return self.function(view.rows(name), labels, num_classes=view.num_classes, **options)
 
 
 class Estimator(Observer):
     """Gives bits over (layer, labeling, quantity), from whole layers."""
 
     def finish(self, totals: Any, whole: View) -> jax.Array:
-        def bits(name: str, labels: jax.Array) -> jax.Array:
+        return jnp.stack([self.bits(whole, name) for name in whole.keys])
+
+    def bits(self, whole: View, name: str) -> jax.Array:
+        def against(labels: jax.Array) -> jax.Array:
             found = self.on_layer(whole, name, labels)
             if not isinstance(found, information.Information) or any(map(jnp.ndim, found)):
                 raise TypeError(f"{self.name!r} must return an information.Information of scalars.")
             return jnp.stack(found)
 
         # vmap does the work that no label affects only once. A user's own may not allow it.
-        if len(whole.labelings) > 1 and is_ours(self.function):
-            stacked = jnp.stack(whole.labelings)
-            return jnp.stack([jax.vmap(functools.partial(bits, n))(stacked) for n in whole.keys])
-        return jnp.array([[bits(name, each) for each in whole.labelings] for name in whole.keys])
+        if len(labelings := whole.labelings()) > 1 and is_ours(self.function):
+            return jax.vmap(against)(jnp.stack(labelings))
+        return jnp.stack([against(labels) for labels in labelings])
 
 
-class StreamedGibbs(Observer):
-    """Gives the same as an `Estimator`, but never holds more than a chunk of a layer."""
+class StreamedGibbs(Estimator):
+    """Holds a table of classes by units in place of a layer, unless that would be the larger."""
 
-    def summarize(self, chunk: View) -> list[list[information.GibbsState]]:
-        state = functools.partial(information.gibbs_state, num_classes=chunk.num_classes)
-        return [[state(chunk.layers()[n], each) for each in chunk.labelings] for n in chunk.keys]
+    @property
+    def streams(self) -> bool:
+        return True
+
+    def summarize(self, chunk: View) -> dict[str, list[information.GibbsState]]:
+        count, kept, classes = chunk.split.count, chunk.split.kept, chunk.num_classes
+        states = {}
+        for name in chunk.keys:
+            rows = chunk.rows(name)
+            units = math.prod(rows.shape[1:])
+            if count is not None and _class_order.saves_memory(count, classes, units):
+                continue
+            _memory.require_on_device(
+                _class_order.TABLE_COPIES * classes * units * jnp.result_type(float).itemsize,
+                f"The Gibbs measure of {name!r}, with {units:,} units and {classes:,} classes,",
+                "Leave that layer out with layers=, or measure on fewer examples, given as arrays.",
+            )
+            where = None if kept is None else kept.ravel()
+            state = functools.partial(information.gibbs_state, num_classes=classes, where=where)
+            states[name] = [state(rows, labels) for labels in chunk.labelings()]
+        return states
 
     def finish(self, totals: Any, whole: View) -> jax.Array:
-        return jnp.array([[state.information() for state in states] for states in totals])
+        def bits(name: str) -> jax.Array:
+            if name not in totals:
+                return self.bits(whole, name)
+            return jnp.array([state.information() for state in totals[name]])
+
+        return jnp.stack([bits(name) for name in whole.keys])
 
 
 class Diagnostic(Observer):
-    """Gives named values over the layers."""
+    """Gives named values over the layers, each with its axes."""
 
-    def finish(self, totals: Any, whole: View) -> dict[str, jax.Array]:
-        by_layer = [_scalars(self.name, found) for found in self.call([whole])]
-        return jax.tree.map(lambda *values: jnp.stack(values), *by_layer)
+    def finish(self, totals: Any, whole: View) -> dict[str, tuple[jax.Array, Axes]]:
+        first, *others = by_layer = [_values(self.name, found) for found in self.call(whole)]
+        if any(_forms(each) != _forms(first) for each in others):
+            raise TypeError(f"{self.name!r} must return values of the same shapes for each layer.")
+        return {
+            name: (jnp.stack([each[name][0] for each in by_layer]), (("layer", None), *axes))
+            for name, (_, axes) in first.items()
+        }
 
 
 class Probe(Observer):
-    """Gives named values for the whole network."""
+    """Gives named values for the whole network, each with its axes."""
 
-    def call(self, views: list[View]) -> Any:
-        return [self.function(view.variables, view.layers(), view.labelings[0]) for view in views]
+    def call(self, view: View) -> Any:
+        offered = {
+            "inputs": lambda: view.split.x,
+            "gradients": lambda: view.gradients()[0],
+            "gradient_variances": lambda: view.gradients()[1],
+        }
+        bound = getattr(self.function, "keywords", {})
+        names = [n for n in names_taken(self.function, 3) if n in offered and n not in bound]
+        layers = Layers() if is_ours(self.function) else view.layers()
+        return self.function(
+            view.variables, layers, view.split.y, **{n: offered[n]() for n in names}
+        )
 
-    def finish(self, totals: Any, whole: View) -> dict[str, jax.Array]:
-        return _scalars(self.name, *self.call([whole]))
+    def finish(self, totals: Any, whole: View) -> dict[str, tuple[jax.Array, Axes]]:
+        return _values(self.name, self.call(whole))
 
 
 def estimator(name: str, function: Callable[..., Any]) -> Observer:
     return (StreamedGibbs if function is information.gibbs else Estimator)(name, function)
 
 
-def _scalars(name: str, found: Any) -> dict[str, jax.Array]:
+def _values(name: str, found: Any) -> dict[str, tuple[jax.Array, Axes]]:
+    """Each field is a variable. A field that is a dict itself becomes an axis with its labels."""
+
+    def array(value: Any) -> jax.Array:
+        if isinstance(value, list | tuple) and value:
+            return jnp.stack([array(each) for each in value])
+        if not (
+            isinstance(value, int | float) or (hasattr(value, "dtype") and _checks.is_real(value))
+        ):
+            raise TypeError(
+                f"{name!r} must return a number or an array, or a NamedTuple or dict of those, "
+                f"but it returned a {type(value).__name__}."
+            )
+        return jnp.asarray(value).astype(float)
+
+    def with_axes(variable: str, value: Any) -> tuple[jax.Array, Axes]:
+        labelled: Axes = ()
+        if isinstance(value, Mapping):
+            labelled, value = ((f"{name}_part", tuple(map(str, value))),), list(value.values())
+        values = array(value)
+        others = ((f"{variable}_axis_{n}", None) for n in range(values.ndim - len(labelled)))
+        return values, (*labelled, *others)
+
     fields = found._asdict() if hasattr(found, "_asdict") else found
     named = {name: fields}
     if isinstance(fields, Mapping):
         named = {f"{name}_{field}": value for field, value in fields.items()}
-    if not all(jnp.isscalar(value) and not isinstance(value, str) for value in named.values()):
-        raise TypeError(f"{name!r} must return a number, or a NamedTuple or dict of numbers.")
-    return {name: jnp.asarray(value).astype(float) for name, value in named.items()}
+    found = {variable: with_axes(variable, value) for variable, value in named.items()}
+    if len({labels for _, axes in found.values() for _, labels in axes} - {None}) > 1:
+        raise TypeError(f"The dicts that {name!r} returns share an axis, so need the same keys.")
+    return found
+
+
+def _forms(values: dict[str, tuple[jax.Array, Axes]]) -> dict[str, Any]:
+    return {name: (array.shape, axes) for name, (array, axes) in values.items()}

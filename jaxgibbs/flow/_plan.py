@@ -1,9 +1,8 @@
 """What is to be measured: the user's options, checked against the network."""
 
-import functools
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,17 +10,32 @@ import jax.numpy as jnp
 
 from jaxgibbs import information
 from jaxgibbs._core import _checks, _fingerprint
+from jaxgibbs._training import _likelihood, _settings
+from jaxgibbs._training._loss import mean_loss
 from jaxgibbs.flow import _observers
-from jaxgibbs.flow._functions import describe, is_ours
-from jaxgibbs.flow._observers import Observer, View
-from jaxgibbs.networks import Network, Variables
-from jaxgibbs.networks._network import layer_shapes
+from jaxgibbs.flow._functions import describe
+from jaxgibbs.flow._grid import POSITIONAL
+from jaxgibbs.flow._observers import Observer
+from jaxgibbs.flow._splits import Reader
+from jaxgibbs.networks import Network
 
-AXES = ("seed", "step", "split", "layer", "estimator")
 KINDS = ("estimators", "diagnostics", "probes")
 Function = Callable[..., Any]
 Call = tuple[Any, ...]
 """One of the user's functions: its name in errors, a function that calls it, and the arguments."""
+
+
+class Measuring(NamedTuple):
+    """The options that `measure`, `run` and `sweep` share, as the user gave them."""
+
+    likelihood: Any = "categorical"
+    ignore_label: Any = None
+    loss: Any = None
+    layers: Any = None
+    estimators: Any = None
+    baseline: Any = None
+    diagnostics: Any = None
+    probes: Any = None
 
 
 class Layer(NamedTuple):
@@ -31,45 +45,64 @@ class Layer(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Hashable, since it decides what is compiled."""
+    """Hashable, since it decides what is compiled.
+
+    Attributes:
+        positions: how many axes after the first are measured as further examples.
+        one_logit: whether the output z is measured as the two units (0, z), whose Gibbs measure is
+            the prediction.
+        batch_size: of the batches whose gradients a probe is given.
+    """
 
     net: Network
     weights: int
-    num_classes: int
-    layers: tuple[Layer, ...]
+    likelihood: _likelihood.Likelihood
     loss: Function | None
+    positions: int
+    one_logit: bool
+    layers: tuple[Layer, ...]
     baseline: bool
     estimators: tuple[Observer, ...]
     diagnostics: tuple[Observer, ...]
     probes: tuple[Observer, ...]
+    batch_size: int = 1
     traces: tuple[str, ...] = ()
 
     @property
     def observers(self) -> tuple[Observer, ...]:
         return self.estimators + self.diagnostics + self.probes
 
+    @property
+    def streams(self) -> bool:
+        """Whether all of it can be measured one batch at a time."""
+        return not self.baseline and all(each.streams for each in self.observers)
+
+    @property
+    def likelihood_name(self) -> str | None:
+        return next(n for n, kind in _likelihood.NAMED.items() if kind is type(self.likelihood))
+
+    def own_loss(self, settings: _settings.Settings) -> Function | None:
+        return self.loss and _settings.given(self.loss, settings, POSITIONAL["loss"])
+
+    def mean_loss(self, outputs: jax.Array, y: Any, settings: _settings.Settings) -> Any:
+        """With the number of examples or positions that it is the mean of."""
+        return mean_loss(self.likelihood, self.own_loss(settings), outputs, y)
+
+    def width(self, name: str, shape: tuple[int, ...]) -> int:
+        return 2 if self.one_logit and name == "logits" else math.prod(shape[1 + self.positions :])
+
     def settings(self) -> str:
         """As JSON."""
-        named = {
-            kind: {o.name: describe(o.function) for o in getattr(self, kind)} for kind in KINDS
+        found = {
+            "network": describe(self.net.init),
+            "weights": self.weights,
+            "likelihood": self.likelihood_name,
+            "ignore_label": self.likelihood.ignore_label,
+            "measured_by": "position" if self.positions else "example",
+            "loss": self.loss and describe(self.loss),
+            **{kind: {o.name: describe(o.function) for o in getattr(self, kind)} for kind in KINDS},
         }
-        network = {"network": describe(self.net.init), "weights": self.weights}
-        return json.dumps({**network, "loss": self.loss and describe(self.loss), **named})
-
-    def calls(self, key: jax.Array, variables: Variables, splits: Any) -> Iterator[Call]:
-        """Those of the user's estimators, diagnostics and probes."""
-
-        def call(observer: Observer, key: jax.Array, variables: Variables, splits: Any) -> Any:
-            keys = dict.fromkeys((layer.name for layer in self.layers), key)
-            return observer.call(
-                [View(variables, each.copy, keys, [y], self.num_classes) for each, y in splits]
-            )
-
-        for kind in KINDS:
-            for each in (each for each in getattr(self, kind) if not is_ours(each.function)):
-                seen = [(jax.eval_shape(self.net.apply, variables, x), y) for x, y in splits]
-                name = f"the {kind[:-1]} {each.name!r}"
-                yield name, functools.partial(call, each), key, variables, seen
+        return json.dumps(found)
 
     def as_of_now(self, calls: Iterable[Call]) -> "Plan":
         """Has `jit` notice that a function computes something else than when it was compiled.
@@ -80,39 +113,28 @@ class Plan(NamedTuple):
         return self._replace(traces=tuple(_fingerprint.of_trace(*call) for _, *call in calls))
 
 
-class Measuring(NamedTuple):
-    """The options that `measure`, `run` and `sweep` share, as the user gave them."""
-
-    loss: Any = None
-    layers: Any = None
-    estimators: Any = None
-    baseline: Any = None
-    diagnostics: Any = None
-    probes: Any = None
-
-
-def make_plan(net: Network, variables: Variables, x: jax.Array, options: Measuring) -> Plan:
-    """Checks the options against the network, without computing anything."""
-    loss, layers, estimators, baseline, diagnostics, probes = options
-    shapes = layer_shapes(net, variables, x)
-    if shapes["logits"][:1] != x.shape[:1] or len(shapes["logits"]) > 2:
-        raise ValueError(
-            f"The logits have shape {shapes['logits']} for {len(x)} examples, "
-            "but need shape (examples, classes)."
-        )
+def make_plan(reader: Reader, shapes: dict[str, tuple[int, ...]], options: Measuring) -> Plan:
+    """Checks the options against the layers' shapes, without computing anything."""
+    *_, loss, layers, estimators, baseline, diagnostics, probes = options
+    _checks.require_function_or_none(loss, "loss", "loss(outputs, targets)")
+    if options.likelihood is None and loss is None:
+        raise TypeError("With likelihood=None there is no loss. Pass loss=loss(outputs, targets).")
     estimators = {"gibbs": information.gibbs} if estimators is None else estimators
     estimators = _named(_observers.estimator, estimators, "estimators")
     if baseline is None:
-        baseline = any(each.function is not information.gibbs for each in estimators)
+        baseline = reader.has_classes and not all(each.streams for each in estimators)
     elif not isinstance(baseline, bool):
         raise TypeError(f"baseline must be True, False or None, but is {baseline!r}.")
-    _checks.require_function_or_none(loss, "loss", "loss(logits, labels)")
-    return Plan(
-        net=net,
-        weights=sum(math.prod(jnp.shape(leaf)) for leaf in jax.tree.leaves(variables["params"])),
-        num_classes=math.prod(shapes["logits"][1:]),
-        layers=_chosen_layers(layers, shapes, len(x)),
+    is_bernoulli = isinstance(reader.likelihood, _likelihood.Bernoulli)
+    params = jax.tree.leaves(reader.variables["params"])
+    plan = Plan(
+        net=reader.net,
+        weights=sum(math.prod(jnp.shape(leaf)) for leaf in params),
+        likelihood=reader.likelihood,
         loss=loss,
+        positions=reader.positions,
+        one_logit=is_bernoulli and math.prod(shapes["logits"][1 + reader.positions :]) == 1,
+        layers=(),
         baseline=baseline,
         estimators=estimators,
         diagnostics=_named(_observers.Diagnostic, diagnostics, "diagnostics")
@@ -120,30 +142,35 @@ def make_plan(net: Network, variables: Variables, x: jax.Array, options: Measuri
         else (),
         probes=_named(_observers.Probe, probes, "probes") if probes else (),
     )
+    chosen = _chosen_layers(layers, shapes, reader.positions)
+    places = [(name, depth) for depth, name in enumerate(shapes) if name in chosen]
+    return plan._replace(layers=tuple(Layer(n, d, plan.width(n, shapes[n])) for n, d in places))
 
 
-def _chosen_layers(
-    names: Any, shapes: dict[str, tuple[int, ...]], examples: int
-) -> tuple[Layer, ...]:
-    """In the network's order."""
+def _chosen_layers(names: Any, shapes: dict[str, tuple[int, ...]], positions: int) -> list[str]:
+    rows = shapes["logits"][: 1 + positions]
+    fitting = [
+        name
+        for name, shape in shapes.items()
+        if shape[: len(rows)] == rows and (len(shape) > len(rows) or not positions)
+    ]
     if names is None:
-        names = shapes
+        # A sequence model may also have layers that belong to no position, such as an encoder's.
+        names = fitting if positions else shapes
     names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     unknown = [name for name in names if not (isinstance(name, str) and name in shapes)]
     if unknown or not names:
         fault = f"The network has no layer {unknown[0]!r}." if unknown else "layers is empty."
         raise ValueError(f"{fault} Its layers are {list(shapes)}.")
     for name in names:
-        if shapes[name][:1] != (examples,):
+        if name not in fitting:
+            other_way = " To measure by example, give each split a third array of classes."
             raise ValueError(
-                f"Layer {name!r} has shape {shapes[name]} for {examples} examples, but needs one "
-                f"row per example. Choose others with layers=, from {list(shapes)}."
+                f"Layer {name!r} has shape {shapes[name]}, but needs one row for each "
+                f"{'position' if positions else 'example'}, so a shape that starts with {rows}. "
+                f"Choose others with layers=, from {fitting}.{other_way * bool(positions)}"
             )
-    return tuple(
-        Layer(name, depth, math.prod(shape[1:]))
-        for depth, (name, shape) in enumerate(shapes.items())
-        if name in names
-    )
+    return names
 
 
 def _named(kind: Callable[..., Observer], functions: Any, option: str) -> tuple[Observer, ...]:

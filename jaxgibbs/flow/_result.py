@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.metadata
 import json
+import math
 import platform
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,8 +14,8 @@ import jax
 import numpy as np
 
 from jaxgibbs.flow._files import FORMAT_VERSION
-from jaxgibbs.flow._measure import Measurement
-from jaxgibbs.flow._plan import AXES
+from jaxgibbs.flow._measurement import Measurement
+from jaxgibbs.flow._names import AXES
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,7 +28,14 @@ _NAMES_AND_UNITS = {
     "i_y_shuffled": ("I(Y;F) for shuffled labels", "bits"),
     "loss": ("cross-entropy", "nats"),
     "accuracy": ("accuracy", "fraction"),
+    "rmse": ("root mean squared error", "those of the targets"),
 }
+_FLAG_NAMES = {
+    "diverged": "a weight or the loss was not finite at a measured step",
+    "never_learned": "at the last step it was no better than a constant prediction",
+}
+# A run has learned if one of its errors is this much below that of chance.
+_LEAST_GAIN = 0.01
 _CEILING_NAMES = {
     "log_examples": "log of the examples",
     "log_units": "log of the units",
@@ -46,44 +54,81 @@ def dataset(
     steps: np.ndarray,
     epochs: np.ndarray,
     splits: Sequence[str],
+    grid: Mapping[str, np.ndarray],
     attrs: Mapping[str, Any],
 ) -> xr.Dataset:
-    """Labels a table of arrays over (seed, step, split, ...), and warns of any NaN in it."""
+    """Labels a table of arrays over (run, step, split, ...), and warns of what could mislead."""
     import xarray as xr
 
+    settings = json.loads(table.settings)
     labels = {
         name: {"long_name": long, "units": unit} for name, (long, unit) in _NAMES_AND_UNITS.items()
     }
-    if json.loads(table.settings)["loss"]:
+    if settings["loss"]:
         labels["loss"] = {"long_name": "loss"}
+    elif settings["likelihood"] == "gaussian":
+        labels["loss"]["long_name"] = "negative log-likelihood"
+    own_axes = dict(table.axes)
+
+    def variable(name: str, values: Any) -> tuple[Any, ...]:
+        axes = AXES[: values.ndim]
+        if name in own_axes:
+            axes = (*AXES[:3], *(axis for axis, _ in own_axes[name]))
+        return (*grid, *axes), by_cell(values, grid), labels.get(name, {})
+
     measured = {name: getattr(table, name) for name in labels} | table.diagnostics
-    variables: dict[str, Any] = {
-        name: (AXES[: values.ndim], values, labels.get(name, {}))
-        for name, values in measured.items()
-        if values is not None
-    }
-    flag_name = {"long_name": "a weight or the loss was not finite at a measured step"}
-    variables["diverged"] = ("seed", table.diverged.any(axis=(1, 2)), flag_name)
+    measured["diverged"] = table.diverged.any(axis=(1, 2))
+    measured["never_learned"] = _never_learned(table, steps) & ~measured["diverged"]
+    labels |= {name: {"long_name": long} for name, long in _FLAG_NAMES.items()}
+    variables = {name: variable(name, each) for name, each in measured.items() if each is not None}
     # These dtypes are the ones that NetCDF gives back.
     coordinates = {
-        "seed": np.arange(len(table.loss), dtype=np.int32),
+        **grid,
+        "seed": np.arange(variables["loss"][1].shape[len(grid)], dtype=np.int32),
         "step": ("step", steps, {"long_name": "optimiser updates made"}),
         "epoch": ("step", epochs),
         "split": np.array(splits, object),
         "layer": np.array(table.layers, object),
         "width": ("layer", np.array(table.widths, np.int32), {"long_name": "units in the layer"}),
         "estimator": np.array(table.estimators, object),
-        **{name: _ceiling(name, values) for name, values in table.ceilings._asdict().items()},
+        **{n: np.array(own, object) for axes in own_axes.values() for n, own in axes if own},
+        **{name: _constant(name, values) for name, values in table.ceilings._asdict().items()},
+        **{f"chance_{n}": _constant(f"chance_{n}", values) for n, values in table.chance.items()},
     }
     result = xr.Dataset(variables, coordinates, attrs)
-    _warn_of_nan(result)
+    _warn(result, list(grid))
     return result
 
 
-def _ceiling(name: str, values: np.ndarray) -> xr.Variable:
+def by_cell(values: np.ndarray, grid: Mapping[str, np.ndarray]) -> np.ndarray:
+    """From (run, ...) to (*grid, seed, ...)."""
+    cells = tuple(map(len, grid.values()))
+    values = values.reshape(len(values) // math.prod(cells), *cells, *values.shape[1:])
+    return np.moveaxis(values, 0, len(cells))
+
+
+def _never_learned(table: Measurement, steps: np.ndarray) -> np.ndarray:
+    """For each run, whether at the last step no score on any split beats chance."""
+    if not table.chance:
+        # Of a user's own loss, only a fall from the untrained network's can be judged.
+        first, last = table.loss[:, 0], table.loss[:, -1]
+        learned = (last < first - _LEAST_GAIN * abs(first)).any(axis=1) | (steps[0] > 0)
+        return ~learned & (steps[-1] > 0)
+    beats = []
+    for name, chance in table.chance.items():
+        errors = getattr(table, name)[:, -1], chance[:, -1]
+        own, of_chance = (1 - each for each in errors) if name == "accuracy" else errors
+        beats.append(own <= (1 - _LEAST_GAIN) * of_chance)
+    return ~np.any(beats, axis=(0, 2)) & (steps[-1] > 0)
+
+
+def _constant(name: str, values: Any) -> xr.Variable:
+    """A coordinate that depends on the data, and not on the weights."""
     import xarray as xr
 
-    attrs = {"long_name": _CEILING_NAMES[name], "units": "bits"}
+    attrs = {"long_name": f"{name.removeprefix('chance_')} of the best constant prediction"}
+    if name in _CEILING_NAMES:
+        attrs = {"long_name": _CEILING_NAMES[name], "units": "bits"}
     ceiling = xr.Variable(AXES[: values.ndim], values, attrs)
     # A user's loop may measure other examples for each seed or step. Those axes then stay.
     for axis in ("seed", "step", "split") if name == "log_units" else ("seed", "step"):
@@ -92,19 +137,28 @@ def _ceiling(name: str, values: np.ndarray) -> xr.Variable:
     return ceiling.copy()
 
 
-def _warn_of_nan(result: xr.Dataset) -> None:
+def _warn(result: xr.Dataset, grid: list[str]) -> None:
+    runs, total = [*grid, "seed"], f"{result.diverged.size} {'runs' if grid else 'seeds'}"
     if diverged := int(result.diverged.sum()):
         advice = "a lower learning rate may help."
-        untrained = result.loss.isel(step=0).isnull().all("seed") & (result.step[0] == 0)
+        untrained = result.loss.isel(step=0).isnull().all(runs) & (result.step[0] == 0)
         if splits := result.split.values[untrained.values].tolist():
             advice = f"the splits {splits} give NaN before any training, so check their inputs."
         warnings.warn(
-            f"{diverged} of {result.seed.size} seeds diverged and hold NaN, which means over seeds "
+            f"{diverged} of {total} diverged and hold NaN, which means over seeds "
             f"skip. See result.diverged; {advice}",
             DivergenceWarning,
             stacklevel=4,
         )
-    refused = (result.i_x.isnull() & ~result.diverged).any(("seed", "step", "split"))
+    learned = ~(result.never_learned | result.diverged)
+    if (result.never_learned.any("seed") & learned.any("seed")).any():
+        warnings.warn(
+            f"{int(result.never_learned.sum())} of {total} never learned, while others did, so a "
+            "mean over seeds mixes two outcomes. See result.never_learned.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    refused = (result.i_x.isnull() & ~result.diverged).any([*runs, "step", "split"])
     for estimator in result.estimator.values[refused.any("layer").values]:
         layers = result.layer.values[refused.sel(estimator=estimator).values].tolist()
         warnings.warn(

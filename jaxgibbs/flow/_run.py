@@ -1,7 +1,6 @@
 """One seed, trained and measured in one pure function."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,10 +10,13 @@ import optax
 
 from jaxgibbs import information
 from jaxgibbs._core import _checks
+from jaxgibbs._core._compiled import Compiled
 from jaxgibbs._training._step import State
-from jaxgibbs.flow._job import Job, make_job
-from jaxgibbs.flow._measure import STATIC, Measurement
+from jaxgibbs.flow._grid import Grid
+from jaxgibbs.flow._job import Job, Training, make_job
+from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._plan import Function, Measuring
+from jaxgibbs.flow._splits import STATIC
 from jaxgibbs.flow._steps import steps_to_measure
 from jaxgibbs.networks import Network, Variables
 
@@ -41,14 +43,17 @@ class History(Measurement):
 def run(
     key: jax.Array,
     net: Network,
-    train: tuple[Any, Any],
+    train: tuple[Any, ...],
     *,
     optimizer: optax.GradientTransformation,
     epochs: int,
     batch_size: int | None,
+    likelihood: str | None = "categorical",
+    ignore_label: int | str | None = None,
     loss: Function | None = None,
     penalty: Function | None = None,
-    splits: Mapping[str, tuple[Any, Any]] | None = None,
+    augment: Function | None = None,
+    splits: Mapping[str, Any] | None = None,
     layers: Iterable[str] | None = None,
     estimators: Mapping[str, information.Estimator] | None = None,
     baseline: bool | None = None,
@@ -58,8 +63,17 @@ def run(
 ) -> tuple[Variables, History]:
     """Trains one seed, and measures it on the way.
 
-    It is pure: `jit` it, `vmap` it over keys or learning rates, or differentiate it. The arguments
-    are those of `sweep`, whose seed `i` is `run(jax.random.fold_in(key, i), ...)`.
+    It is pure: `jit` it, `vmap` it over keys or learning rates, or differentiate it. Seed `i` of a
+    sweep is `run(jax.random.fold_in(key, i), ...)`.
+
+    Args:
+        key: sets the initial weights, the order of the batches, and all noise.
+        net: the network.
+        train: arrays `(x, y)`. A stream needs `sweep`, which runs on the host.
+        optimizer: an optax optimiser.
+        epochs: how many passes over `train`.
+        batch_size: examples in each step, or None for all of them.
+        likelihood: this and all further arguments are as in `sweep`.
 
     Returns:
         The variables after the last epoch, and the `History`.
@@ -75,21 +89,31 @@ def run(
         ([0, 1, 2, 3], (4, 1, 3, 1))
     """
     key = _checks.single_key(key)
-    measuring = Measuring(loss, layers, estimators, baseline, diagnostics, probes)
-    job = make_job(key, net, train, optimizer, batch_size, measuring, splits, penalty)
+    training = Training(optimizer, penalty, augment)
+    measuring = Measuring(
+        likelihood, ignore_label, loss, layers, estimators, baseline, diagnostics, probes
+    )
+    job, data = make_job(key, net, train, batch_size, splits, training, measuring, Grid())
+    if data.train_feed or data.feeds:
+        raise TypeError(
+            "flow.run is a pure function, so it cannot read a stream. "
+            "Use flow.sweep with seeds=1 and return_variables=True."
+        )
     steps = steps_to_measure(measure_at, epochs, job.batches.per_epoch)
     return _run(key, job, steps, last_step=int(epochs) * job.batches.per_epoch)
 
 
-@functools.partial(jax.jit, static_argnames="last_step")
-def _run(key: jax.Array, job: Job, steps: jax.Array, last_step: int) -> tuple[Variables, History]:
+@Compiled
+def _run(
+    key: jax.Array, job: Job, steps: jax.Array, *, last_step: int
+) -> tuple[Variables, History]:
     state = job.start(key)
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(job.observe, steps[0], state))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(job.observe, steps[0], state, {}))
 
     def record(step: Any, state: State, rows: Measurement) -> Measurement:
         row = jnp.searchsorted(steps, step)
         due = steps.at[row].get(mode="clip") == step
-        found = jax.lax.cond(due, lambda: job.observe(step, state), lambda: blank)
+        found = jax.lax.cond(due, lambda: job.observe(step, state, {}), lambda: blank)
         # A step that is not due writes a blank into the next row, ahead of its true value.
         return jax.tree.map(lambda old, new: old.at[row].set(new, mode="drop"), rows, found)
 
@@ -100,7 +124,7 @@ def _run(key: jax.Array, job: Job, steps: jax.Array, last_step: int) -> tuple[Va
     rows = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(steps), *leaf.shape)), blank)
     (state, rows), _ = job.batches.fold(advance, (state, rows), state.keys.order, last_step)
     rows = record(last_step, state, rows)
-    return state.variables, History(
+    return state.evaluated, History(
         **vars(dataclasses.replace(rows, diverged=rows.diverged.any())),
         step=steps,
         epoch=steps / job.batches.per_epoch,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._core import _checks, _labels, _sums
+from jaxgibbs._core import _checks, _sums
 from jaxgibbs._core._guard import Require, guarded, nan_where
 from jaxgibbs._core._reals import TwoParts
 from jaxgibbs.information import _arguments
@@ -77,7 +77,7 @@ def ceilings(
     _checks.same_length(activations, indices, "activations")
     units = math.prod(activations.shape[1:])
     limit = own_limit(estimator, len(indices), units)
-    return from_limits(indices, units, limit, num_classes=num_classes)
+    return _ceilings(indices, units, limit, num_classes=num_classes)
 
 
 def own_limit(estimator: Estimator | None, examples: int, units: int) -> float:
@@ -92,20 +92,33 @@ def own_limit(estimator: Estimator | None, examples: int, units: int) -> float:
     return function.own_limit(examples, units, options)
 
 
-@guarded
-def from_limits(
-    require: Require, indices: jax.Array, units: Any, own_limits: Any, *, num_classes: int
-) -> Ceilings:
+def class_counts(indices: jax.Array, num_classes: int, kept: Any = True) -> TwoParts:
+    """Of one chunk. A wrong traced label makes a count NaN."""
+    ones = jnp.where(kept, nan_where(indices < 0, float), 0)
+    return TwoParts.of(jnp.zeros(num_classes).at[indices].add(ones, mode="drop"))
+
+
+def from_counts(counts: jax.Array, units: Any, own_limits: Any) -> Ceilings:
     """For any arrays of widths and of estimators' own limits."""
-
-    def count(chunk: jax.Array) -> TwoParts:
-        return TwoParts.of(
-            jnp.zeros(num_classes).at[chunk].add(nan_where(chunk == _labels.INVALID))
-        )
-
-    shares = _sums.sum_over_chunks(count, indices).value / len(indices)
-    require(shares >= 0, "A label lies outside range(num_classes).")
+    examples = _sums.nonnegative_sum(counts).value
+    shares = counts / examples
     h_y = _sums.nonnegative_sum(shares * jnp.log2(1 / jnp.where(shares > 0, shares, 1))).value
-    log_examples = jnp.full_like(h_y, math.log2(len(indices)))
+    log_examples = _log2(examples)
     i_x = jnp.minimum(log_examples, own_limits)
-    return Ceilings(log_examples, jnp.log2(units.astype(float)), h_y, i_x, jnp.minimum(i_x, h_y))
+    return Ceilings(log_examples, _log2(jnp.asarray(units, float)), h_y, i_x, jnp.minimum(i_x, h_y))
+
+
+def _log2(count: jax.Array) -> jax.Array:
+    """Exact at powers of two."""
+    fraction, exponent = jnp.frexp(count)
+    return jnp.log2(2 * fraction) + (exponent - 1).astype(count.dtype)
+
+
+@guarded
+def _ceilings(
+    require: Require, indices: jax.Array, units: Any, limit: Any, *, num_classes: int
+) -> Ceilings:
+    count = functools.partial(class_counts, num_classes=num_classes)
+    counts = _sums.sum_over_chunks(count, indices).value
+    require(counts >= 0, "A label lies outside range(num_classes).")
+    return from_counts(counts, units, limit)

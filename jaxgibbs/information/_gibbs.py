@@ -11,10 +11,12 @@ import numpy as np
 from jaxgibbs._core import _checks, _labels
 from jaxgibbs._core._guard import nan_where
 from jaxgibbs._core._reals import TwoParts
-from jaxgibbs._core._sums import add_totals, nonnegative_sum, sum_over_chunks
+from jaxgibbs._core._sums import CHUNK_ROWS, add_totals, nonnegative_sum, sum_over_chunks
+from jaxgibbs.information import _class_order
 from jaxgibbs.information._arguments import activation_matrix, checked, on_device
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._estimator import Information
+from jaxgibbs.information._measures import entropy_of_shares, softmax_terms
 from jaxgibbs.information._offsets import less_row_peaks
 
 
@@ -120,7 +122,7 @@ def gibbs(activations: Any, labels: Any, *, num_classes: int | None = None) -> I
         >>> [round(float(bits), 3) for bits in gibbs(50 * np.eye(4), [0, 1, 0, 1])]
         [2.0, 1.0, 1.0]
     """
-    return _checked_state(activations, labels, num_classes).information()
+    return _information(gibbs_entropies(activations, labels, num_classes=num_classes))
 
 
 def gibbs_entropies(activations: Any, labels: Any, *, num_classes: int | None = None) -> Entropies:
@@ -130,7 +132,14 @@ def gibbs_entropies(activations: Any, labels: Any, *, num_classes: int | None = 
         >>> [round(float(nats), 3) for nats in gibbs_entropies(50 * np.eye(4), [0, 1, 0, 1])]
         [1.386, 0.0, 0.693]
     """
-    return _checked_state(activations, labels, num_classes).entropies()
+    matrix, indices, num_classes = checked(activations, labels, num_classes)
+    matrix = on_device(less_row_peaks(matrix))
+    if _class_order.saves_memory(len(matrix), num_classes, matrix.shape[1]):
+        found = Entropies(*_class_order.entropies(matrix, indices))
+    else:
+        found = _entropies(_state(matrix, indices, None, num_classes))
+    _explain_nan(found.h_f_given_x, matrix)
+    return found
 
 
 def gibbs_state(
@@ -163,12 +172,6 @@ def gibbs_state(
         if class_zero.size > 1:  # one-hot
             class_zero[0] = 1
         labels = jnp.where(where.reshape(-1, *[1] * (labels.ndim - 1)), labels, class_zero)
-    return _checked_state(activations, labels, num_classes, where)
-
-
-def _checked_state(
-    activations: Any, labels: Any, num_classes: int | None, where: Any = None
-) -> GibbsState:
     matrix, indices, num_classes = checked(activations, labels, num_classes)
     matrix = on_device(less_row_peaks(matrix))
     if where is not None:
@@ -197,15 +200,14 @@ def _state(
     counts = jnp.ones(len(matrix), matrix.dtype) if where is None else where.astype(matrix.dtype)
 
     def summarize(rows: jax.Array, indices: jax.Array, counts: jax.Array) -> GibbsState:
-        shifted = rows - jax.lax.stop_gradient(rows.max(axis=1, keepdims=True))
-        weights = jnp.exp(shifted)
-        partition = weights.sum(axis=1)
-        # The guard keeps 0 * -inf out of both the value and the gradient.
-        mean_shifted = (weights * jnp.where(weights > 0, shifted, 0)).sum(axis=1) / partition
-        entropy = nonnegative_sum(counts * (jnp.log(partition) - mean_shifted))
-        # A product with one-hot rows is both faster and more accurate than a scatter.
-        shares = jax.nn.one_hot(indices, num_classes, dtype=rows.dtype)
-        table = jnp.matmul((shares * (counts / partition)[:, None]).T, weights, precision="highest")
+        weights, partition, entropies = softmax_terms(rows)
+        entropy, scale = nonnegative_sum(counts * entropies), (counts / partition)[:, None]
+        if num_classes > CHUNK_ROWS:
+            table = jax.ops.segment_sum(scale * weights, indices, num_classes)
+        else:
+            # For few classes, a product with one-hot rows is faster than a scatter.
+            shares = jax.nn.one_hot(indices, num_classes, dtype=rows.dtype)
+            table = jnp.matmul((shares * scale).T, weights, precision="highest")
         return GibbsState(TwoParts.of(counts.sum()), TwoParts.of(table), entropy)
 
     state = sum_over_chunks(summarize, matrix, indices, counts)
@@ -222,9 +224,7 @@ def _entropies(state: GibbsState) -> Entropies:
     by_class = state.probabilities.value
     # The last row pools all classes, so that one pass serves H(F) too.
     table = jnp.vstack([by_class, by_class.sum(axis=0)])
-    masses = nonnegative_sum(table).value
-    probs = table / jnp.where(masses > 0, masses, 1)[:, None]
-    entropies = nonnegative_sum(probs * -jnp.log(jnp.where(probs > 0, probs, 1))).value
+    masses, entropies = entropy_of_shares(table)
     h_f = entropies[-1]
     # Averaging the gaps to H(F) keeps rounding in the frequencies from scaling the whole.
     gap = (masses[:-1] / masses[-1] * (h_f - entropies[:-1])).sum()

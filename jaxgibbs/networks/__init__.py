@@ -1,6 +1,7 @@
 """Networks as pure functions that return every layer: the papers' two, and your own."""
 
 from jaxgibbs.networks._architectures import mlp, residual
+from jaxgibbs.networks._equinox import from_equinox
 from jaxgibbs.networks._linen import from_linen
 from jaxgibbs.networks._network import Layers, Network, Variables
 from jaxgibbs.networks._nnx import from_nnx
@@ -10,6 +11,7 @@ __all__ = [
     "Layers",
     "Network",
     "Variables",
+    "from_equinox",
     "from_linen",
     "from_nnx",
     "mlp",

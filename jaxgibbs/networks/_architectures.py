@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs._core import _checks
-from jaxgibbs.networks._network import FlaxNetwork, Layers, Network, Variables
+from jaxgibbs.networks._network import Layers, ModuleNetwork, Network, Variables
 
 Activation = Callable[[jax.Array], jax.Array]
 
@@ -47,7 +47,7 @@ def mlp(
             raise TypeError(f"{name} must be a function, such as {example}, but is {function!r}.")
     # Partials, unlike closures, show their arguments in a result's settings.
     architecture: dict[str, Any] = {"widths": widths, "activation": activation}
-    return FlaxNetwork(
+    return ModuleNetwork(
         init=functools.partial(_init_mlp, **architecture, initializer=initializer),
         apply=functools.partial(_apply_mlp, **architecture),
     )
@@ -71,7 +71,7 @@ def residual(depth: int, *, weight_variance: float = 0.1) -> Network:
     depth = _checks.whole_number(depth, "depth")
     if not 0 <= weight_variance < math.inf:
         raise ValueError(f"weight_variance must be finite and at least 0, not {weight_variance}.")
-    return FlaxNetwork(
+    return ModuleNetwork(
         init=functools.partial(_init_residual, depth=depth, weight_variance=weight_variance),
         apply=functools.partial(_apply_residual, depth=depth),
     )

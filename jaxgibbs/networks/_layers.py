@@ -1,4 +1,4 @@
-"""Finding the layers of a user's model, whichever of Flax's two kinds it is."""
+"""Finding the layers of a user's model, whichever library it is written in."""
 
 import collections
 from collections.abc import Callable, Iterator
@@ -16,17 +16,17 @@ _MARK = "jaxgibbs input of "
 
 
 def find_layers(
-    sowing: Callable[[], tuple[jax.Array, list[Any]]], marking: Callable[[], jax.Array]
+    sowing: Callable[[], tuple[jax.Array, list[Any]]] | None, marking: Callable[[], jax.Array]
 ) -> Layers:
     """What the model sows, or else the inputs of its linear layers, and then its logits.
 
     Args:
         sowing: runs the model, and returns its logits and its collections of sown values.
+            None is for a library that cannot sow.
         marking: runs it with `mark_input` in each linear layer, and returns the logits.
     """
-    logits, named = _sown(sowing)
-    if not named:
-        logits, named = _linear_inputs(marking)
+    sown = sowing and _sown(sowing)
+    logits, named = sown if sown and sown[1] else _linear_inputs(marking)
     repeats, layers = collections.Counter(name for name, _ in named), Layers()
     seen: collections.Counter[str] = collections.Counter()
     for name, value in named:
@@ -39,6 +39,17 @@ def find_layers(
 def mark_input(layer: str, value: jax.Array) -> None:
     """Leaves a mark in the traced program. The value itself could not leave a `remat`."""
     checkpoint_name(value, _MARK + layer)
+
+
+def mark_input_under_vmap(layer: str, value: jax.Array) -> None:
+    """The same, with the axes of any `vmap` first. By itself, `vmap` may leave them anywhere."""
+
+    @jax.custom_batching.custom_vmap
+    def mark(value: jax.Array) -> jax.Array:
+        return checkpoint_name(value, _MARK + layer)
+
+    mark.def_vmap(lambda size, batched, value: (mark(value), batched[0]))
+    mark(value)
 
 
 def checked_logits(output: Any, select: Callable[[Any], Any] | None) -> jax.Array:
@@ -130,5 +141,7 @@ def _linear_inputs(marking: Callable[[], jax.Array]) -> tuple[jax.Array, Named]:
 
 
 def _marked(equation: Any) -> str | None:
+    if equation.primitive.name == "custom_vmap_call":
+        equation = next(_jaxprs.inner_equations(equation), equation)
     name = equation.params["name"] if equation.primitive.name == "name" else ""
     return name.removeprefix(_MARK) if name.startswith(_MARK) else None

@@ -11,7 +11,7 @@ import jax
 
 from jaxgibbs._core import _fingerprint
 from jaxgibbs.networks import _layers, _modes
-from jaxgibbs.networks._network import FlaxNetwork, Layers, Network, Variables
+from jaxgibbs.networks._network import Layers, ModuleNetwork, Network, Variables
 
 _LINEAR = (nn.Dense, nn.DenseGeneral, nn.Einsum, nn.Conv, nn.ConvLocal, nn.ConvTranspose)
 _NOT_LAYERS = ("losses", "metrics", "perturbations")
@@ -59,7 +59,7 @@ def from_linen(
             f"of type {type(module).__name__}. For NNX, use from_nnx."
         )
     training, evaluation = _training(module, train_kwargs), _evaluation(module, eval_kwargs)
-    return FlaxNetwork(
+    return ModuleNetwork(
         init=functools.partial(_init_linen, training.module, training.kwargs),
         apply=jax.jit(functools.partial(_apply, evaluation, logits)),
         train=jax.jit(functools.partial(_train, training, logits)),

@@ -21,17 +21,19 @@ class _Lookup(NamedTuple):
 
 
 def require_inside_tables(
-    require: Require, net: Network, variables: Variables, x: jax.Array, name: str
+    require: Require, net: Network, variables: Variables, x: Any, name: str
 ) -> None:
     """The compiler drops all but the computing of the indices, so this costs one pass over `x`."""
-    leaves = jax.tree.leaves(variables)
+    leaves, inputs = jax.tree.leaves(variables), jax.tree.leaves(x)
     learned = [jnp.issubdtype(jnp.result_type(leaf), jnp.inexact) for leaf in leaves]
     traced = jax.make_jaxpr(net.apply)(variables, x)
-    for least, greatest, rows in _lookups(
-        traced, [*leaves, x], [False] * len(leaves) + [True], [*learned, False]
-    ):
+    are_inputs = [False] * len(leaves) + [True] * len(inputs)
+    are_learned = learned + [False] * len(inputs)
+    for least, greatest, rows in _lookups(traced, leaves + inputs, are_inputs, are_learned):
         # A negative index that the model computed by itself is meant to count from the end.
-        negative = (least.min() < 0) & (x.astype(float).min() < 0)
+        negative = (least.min() < 0) & jnp.array(
+            [(a.astype(float) < 0).any() for a in inputs]
+        ).any()
         require(
             ~negative & (greatest < rows).all(),
             f"{name} hold a token outside its table: the network looks up row {{}} in an "

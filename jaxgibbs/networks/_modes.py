@@ -25,7 +25,9 @@ def is_switch(name: str, value: Any) -> bool:
     return name in SWITCHES and isinstance(value, bool | None)
 
 
-def call_kwargs(model: Any, offered: Mapping[str, Any], given: Any, option: str) -> dict[str, Any]:
+def call_kwargs(
+    model: Any, offered: Mapping[str, Any], given: Any, option: str, inputs: int = 1
+) -> dict[str, Any]:
     """Those `offered` that the model's `__call__` names, overridden by all that the user gave."""
     name = type(model).__name__
     if not callable(model):
@@ -36,7 +38,7 @@ def call_kwargs(model: Any, offered: Mapping[str, Any], given: Any, option: str)
     kwargs = {key: value for key, value in offered.items() if key in signature.parameters}
     kwargs.update(given or {})
     try:
-        signature.bind("x", **kwargs)
+        signature.bind(*["x"] * inputs, **kwargs)
     except TypeError as error:
         raise TypeError(
             f"{name} cannot be called on an input with the arguments {list(kwargs)}: {error}. "

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 
 Variables = Mapping[str, Any]
@@ -28,8 +29,8 @@ class Network(NamedTuple):
     train: Callable[[jax.Array, Variables, Any], tuple[jax.Array, Variables]] | None = None
 
 
-class FlaxNetwork(Network):
-    """One whose weights are laid out as Flax does it: by module, under Flax's names."""
+class ModuleNetwork(Network):
+    """One made of a library's modules, whose weights are named by module."""
 
 
 def checked_network(net: Any) -> Network:
@@ -37,7 +38,7 @@ def checked_network(net: Any) -> Network:
         raise TypeError(
             f"net must be a networks.Network, such as networks.mlp((96, 32, 10)), "
             f"but is a {type(net).__name__}. Adapt a Flax model with networks.from_linen or "
-            "networks.from_nnx."
+            "networks.from_nnx, or an Equinox model with networks.from_equinox."
         )
     return net
 
@@ -62,3 +63,14 @@ def layer_shapes(net: Network, variables: Variables, x: Any) -> dict[str, tuple[
             f"but returned a {type(layers).__name__}{found}."
         )
     return {name: layer.shape for name, layer in layers.items()}
+
+
+def leaves_by_path(tree: Any) -> dict[str, Any]:
+    """A box that names a weight's axes is no part of its path."""
+
+    def is_box(node: Any) -> bool:
+        return isinstance(node, nn.meta.AxisMetadata)
+
+    bare = jax.tree.map(lambda n: jax.tree.leaves(n)[0] if is_box(n) else n, tree, is_leaf=is_box)
+    found = jax.tree.leaves_with_path(bare)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in found}

@@ -9,7 +9,7 @@ import jax
 
 from jaxgibbs._core import _batching, _checks
 from jaxgibbs.networks import _layers, _modes, _nnx_check
-from jaxgibbs.networks._network import FlaxNetwork, Layers, Network, Variables
+from jaxgibbs.networks._network import Layers, ModuleNetwork, Network, Variables
 from jaxgibbs.networks._nnx_copy import Blueprint, mark_linear_layers, nnx_variables
 
 
@@ -77,7 +77,7 @@ def from_nnx(
 
     training = mode(train_kwargs, "train_kwargs", training=True)
     evaluation = mode(eval_kwargs, "eval_kwargs", training=False)
-    return FlaxNetwork(
+    return ModuleNetwork(
         init=functools.partial(_init_nnx, nnx.clone(model) if model is example else model),
         apply=jax.jit(functools.partial(_apply, evaluation, [example])),
         train=jax.jit(functools.partial(_train, training)),

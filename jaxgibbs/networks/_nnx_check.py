@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._core import _checks
+from jaxgibbs._core import _checks, _rows
 from jaxgibbs._core._sums import CHUNK_ROWS
 from jaxgibbs.networks._network import Variables
 from jaxgibbs.networks._nnx_copy import nnx_variables
@@ -21,7 +21,7 @@ def require_same_logits(
     model: Any,
     of_model: Callable[[Any, jax.Array], jax.Array],
     of_adapter: Callable[[Variables, jax.Array], jax.Array],
-    like: jax.Array,
+    like: Any,
 ) -> None:
     """Runs both on inputs like these, even under a trace, and leaves the model as it was."""
     from flax import nnx
@@ -40,8 +40,9 @@ def require_same_logits(
             return
         variables["params"] = jax.tree.map(moved, variables["params"])
         # A small split is only ever run whole, so the model may depend on its length.
-        examples = len(like) if len(like) <= CHUNK_ROWS else 2
-        x = jnp.asarray(rng.uniform(0, 2, (examples, *like.shape[1:])).astype(like.dtype))
+        examples = _rows.count(like) if _rows.count(like) <= CHUNK_ROWS else 2
+        like = _rows.shaped(like, examples)
+        x = jax.tree.map(lambda a: jnp.asarray(rng.uniform(0, 2, a.shape).astype(a.dtype)), like)
         found = np.asarray(of_adapter(variables, x), float)
         with _put_back(model):
             nnx.update(model, variables["params"])

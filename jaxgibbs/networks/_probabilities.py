@@ -26,15 +26,16 @@ ADVICE_FOR_ONE_OUTPUT = (
 
 
 def require_logits(
-    require: Require, net: Network, variables: Variables, true_params: Any, x: jax.Array
+    require: Require, net: Network, variables: Variables, true_params: Any, x: Any
 ) -> None:
     """Judges by the outputs, so that it does not matter how the probabilities were made.
 
     The weights in `variables` may only stand in for the `true_params`.
     """
 
-    def outputs(params: Any, x: jax.Array) -> jax.Array:
-        return net.apply({**variables, "params": params}, x)["logits"].reshape(len(x), -1)
+    def outputs(params: Any, x: Any) -> jax.Array:
+        logits = net.apply({**variables, "params": params}, x)["logits"]
+        return logits.reshape(-1, logits.shape[-1] if logits.ndim > 1 else 1)
 
     def nudged(size: jax.Array) -> jax.Array:
         def nudge(leaf: jax.Array) -> jax.Array:
@@ -46,7 +47,7 @@ def require_logits(
     traced = jax.make_jaxpr(outputs)(variables["params"], x)
     flat = _jaxprs.flattened(traced, jax.tree.leaves((variables["params"], x)))
     follows_softmax = _follows_softmax(flat.jaxpr)
-    if follows_softmax or not _ends_in_linear_layer(flat.jaxpr):
+    if follows_softmax or not _ends_in_linear_layer(flat.jaxpr, len(jax.tree.leaves(x))):
         found = jax.lax.map(nudged, jnp.array(_NUDGES))
         refused = _stay_probabilities(found) | _are_distributions(found[0])
         if follows_softmax and true_params is not variables["params"]:
@@ -72,14 +73,15 @@ def _refusal(outputs: int) -> str:
     if outputs == 1:
         return (
             "The network's one output is a probability p, as after a sigmoid, but a classifier "
-            f"needs one logit for each class. {ADVICE_FOR_ONE_OUTPUT} "
-            'For a regression, give a posterior likelihood="gaussian".'
+            f"needs logits. {ADVICE_FOR_ONE_OUTPUT} "
+            'With likelihood="bernoulli", remove the sigmoid and keep the one output. '
+            'For a regression, pass likelihood="gaussian".'
         )
     return (
         "The network's outputs are probabilities, as when it ends in a softmax or a sigmoid, but "
         "the loss and the Gibbs measure need logits. Remove that last step, or adapt the model "
         "with logits=lambda p: jnp.log(p + 1e-30). If it has a single probability p, use "
-        f"{_FROM_ONE_PROBABILITY}."
+        f'{_FROM_ONE_PROBABILITY}. With likelihood="bernoulli", remove the sigmoid.'
     )
 
 
@@ -90,10 +92,10 @@ def _follows_softmax(jaxpr: Any) -> bool:
     return "exp" in names[before:last]
 
 
-def _ends_in_linear_layer(jaxpr: Any) -> bool:
+def _ends_in_linear_layer(jaxpr: Any, inputs: int) -> bool:
     """Most models do. Their outputs can take any value, so they need no trial."""
-    producer, (*weights, x) = _jaxprs.producers(jaxpr), jaxpr.invars
-    of_example = _jaxprs.dependents(jaxpr.eqns, [x])
+    producer, weights = _jaxprs.producers(jaxpr), jaxpr.invars[:-inputs]
+    of_example = _jaxprs.dependents(jaxpr.eqns, jaxpr.invars[-inputs:])
 
     def origin(atom: Any) -> Any:
         while (equation := producer(atom)) and equation.primitive.name in _REARRANGEMENTS:

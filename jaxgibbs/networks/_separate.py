@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._core import _jaxprs
+from jaxgibbs._core import _jaxprs, _rows
 from jaxgibbs._core._guard import Require
 from jaxgibbs.networks._network import Network, Variables
 
@@ -21,8 +21,8 @@ def require_separate_examples(
     require: Require,
     net: Network,
     variables: Variables,
-    x: jax.Array,
-    extremes: jax.Array,
+    x: Any,
+    extremes: Any,
     layers: Sequence[str],
     smallest_batch: int,
 ) -> None:
@@ -31,17 +31,17 @@ def require_separate_examples(
     The `extremes` are the least and the greatest of each input over all the data. They stand in
     for the rare example that would decide a maximum over the batch.
     """
-    apply = functools.partial(net.apply, variables)
+    apply, count = functools.partial(net.apply, variables), _rows.count(x)
     # A random half, since a regular one could miss a model that pairs rows regularly.
-    kept = np.random.RandomState(0).rand(len(x)) < 0.5
-    pool = jnp.concatenate([x, extremes])
-    swapped = [np.where(kept, np.arange(len(x)), other) for other in (0, len(x), len(x) + 1)]
-    in_each = jax.lax.map(apply, pool[np.stack([np.arange(len(x)), *swapped])])
-    apart = jax.vmap(apply)(x.reshape(-1, smallest_batch, *x.shape[1:]))
+    kept = np.random.RandomState(0).rand(count) < 0.5
+    pool = jax.tree.map(lambda *parts: jnp.concatenate(parts), x, extremes)
+    swapped = [np.where(kept, np.arange(count), other) for other in (0, count, count + 1)]
+    in_each = jax.lax.map(apply, _rows.take(pool, np.stack([np.arange(count), *swapped])))
+    apart = jax.vmap(apply)(_rows.take(x, np.arange(count).reshape(-1, smallest_batch)))
     rounding = max(8 * _coarsest_rounding(jax.make_jaxpr(apply)(x)), 1e-4)
     for name in layers:
-        together, *beside_others = in_each[name].reshape(4, len(x), -1).astype(float)
-        alone = apart[name].reshape(len(x), -1).astype(float)
+        together, *beside_others = in_each[name].reshape(4, count, -1).astype(float)
+        alone = apart[name].reshape(count, -1).astype(float)
         sizes = jnp.nan_to_num(abs(together), posinf=0)
         extent = jnp.nan_to_num(jnp.ptp(together, axis=0), posinf=0).max()
         slack = _BESIDE_OTHERS * extent + float(jnp.finfo(jnp.float32).eps) * sizes

@@ -1,14 +1,15 @@
 """Trying a network on the user's data, before any number is drawn from it."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._core import _reals
+from jaxgibbs._core import _reals, _rows
 from jaxgibbs._core._guard import Require, guarded
-from jaxgibbs._core._sums import CHUNK_ROWS
+from jaxgibbs._core._sums import chunk_rows
 from jaxgibbs.networks import _lookups, _probabilities, _separate
 from jaxgibbs.networks._network import Network, Variables
 
@@ -21,7 +22,7 @@ _NEARLY_ZERO = 0.01
 def passes_trial(
     require: Require,
     variables: Variables | None,
-    inputs: Mapping[str, jax.Array],
+    inputs: Mapping[str, Any],
     *,
     net: Network,
     classifies: bool,
@@ -37,24 +38,31 @@ def passes_trial(
         separate_layers: those that will be computed in parts, so must treat each example alone.
         smallest_batch: the examples in the smallest of those parts, 1 or 2.
     """
-    x = max(inputs.values(), key=len)
-    true = net.init(jax.random.key(0), x[:1]) if variables is None else variables
+    x = max(inputs.values(), key=_rows.count)
+    true = net.init(jax.random.key(0), _rows.first(x)) if variables is None else variables
     if variables is None:
         variables = {**true, "params": jax.tree.map(_stand_in, true["params"])}
     for split, each in inputs.items():
         _lookups.require_inside_tables(require, net, variables, each, f"The {split} inputs")
-    few = x[np.linspace(0, len(x) - 1, _TRIED_EXAMPLES).astype(int)]
+    rows = chunk_rows(_rows.values_per_row(jax.eval_shape(net.apply, variables, x)))
+    tried = min(_TRIED_EXAMPLES, max(rows // 8 * 2, 4))
+    few = _rows.take(x, np.linspace(0, _rows.count(x) - 1, tried).astype(int))
     if classifies:
         # A small split is only ever run whole, so the model may depend on its length.
-        tried = x if len(x) <= CHUNK_ROWS else few
-        _probabilities.require_logits(require, net, variables, true["params"], tried)
+        sample = x if _rows.count(x) <= rows else few
+        _probabilities.require_logits(require, net, variables, true["params"], sample)
     if separate_layers:
-        ends = jnp.stack([end(each, 0) for each in inputs.values() for end in (jnp.min, jnp.max)])
-        extremes = jnp.stack([ends.min(0), ends.max(0)]).astype(x.dtype)
+        alike = [each for each in inputs.values() if _rows.shaped(each, 1) == _rows.shaped(x, 1)]
+        extremes = jax.tree.map(_extremes, *alike)
         _separate.require_separate_examples(
             require, net, variables, few, extremes, separate_layers, smallest_batch
         )
     return jnp.array(True)
+
+
+def _extremes(*splits: jax.Array) -> jax.Array:
+    ends = jnp.stack([end(each, 0) for each in splits for end in (jnp.min, jnp.max)])
+    return jnp.stack([ends.min(0), ends.max(0)])
 
 
 def _stand_in(initial: jax.Array) -> jax.Array:

@@ -5,7 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from jaxgibbs.plot import _style, _values
-from jaxgibbs.plot._curves import accuracy_curves, information_curves, loss_curves
+from jaxgibbs.plot._curves import (
+    Band,
+    accuracy_curves,
+    diagnostic_curves,
+    information_curves,
+    loss_curves,
+)
 from jaxgibbs.plot._plane import information_plane
 
 if TYPE_CHECKING:
@@ -18,54 +24,75 @@ def overview(
     *,
     split: str | None = None,
     estimator: str | None = None,
+    hue: str | None = None,
+    band: Band = "percentiles",
     ceilings: bool = True,
 ) -> Figure:
-    """The information plane beside all five curves, for one estimator."""
+    """The information plane beside all five curves, for one estimator.
+
+    Panels that the task has no values for are left out. The arguments are those of
+    `information_curves`.
+    """
     import matplotlib.pyplot as plt
 
     # Checked first, so that a wrong name leaves no empty figure open.
-    _values.select(_values.usable(result)[0], split=split, estimator=estimator)
-    layout: Any = [["plane", "i_x", "i_y"], ["loss", "accuracy", "i_xbar"]]
-    figure, axes = plt.subplot_mosaic(layout, figsize=(14, 7.5), layout="constrained")
+    has_classes = _values.has_classes(_values.cells(result, hue, split=split, estimator=estimator))
+    scores = [name for name in ("accuracy", "rmse") if name in result][:1]
+    layout: Any = [["plane", "i_x", "i_y"], ["loss", *(scores or ["."]), "i_xbar"]]
+    layout = layout if has_classes else [["i_x", "loss", *scores]]
+    size = 14 / 3 * len(layout[0]), 3.75 * len(layout)
+    figure, axes = plt.subplot_mosaic(layout, figsize=size, layout="constrained")
     options: dict[str, Any] = {"split": split, "estimator": estimator, "ceilings": ceilings}
-    information_plane(result, **options, ax=axes["plane"])
-    for quantity in _style.QUANTITIES:
-        information_curves(result, quantity, **options, ax=axes[quantity])
-    loss_curves(result, ax=axes["loss"])
-    accuracy_curves(result, ax=axes["accuracy"])
+    if has_classes:
+        information_plane(result, **options, hue=hue, ax=axes["plane"])
+    for quantity in (each for each in _style.QUANTITIES if each in axes):
+        information_curves(result, quantity, **options, hue=hue, band=band, ax=axes[quantity])
+    loss_curves(result, hue=hue, band=band, ax=axes["loss"])
+    if "accuracy" in axes:
+        accuracy_curves(result, hue=hue, band=band, ax=axes["accuracy"])
+    if "rmse" in axes:
+        diagnostic_curves(result, "rmse", hue=hue, band=band, ax=axes["rmse"])
     return figure
 
 
 def estimator_comparison(
-    result: xr.Dataset, *, split: str | None = None, ceilings: bool = True
+    result: xr.Dataset,
+    *,
+    split: str | None = None,
+    hue: str | None = None,
+    band: Band = "percentiles",
+    ceilings: bool = True,
 ) -> Figure:
     """The estimators side by side: each one's plane, above its I(X;F) and I(Y;F) by epoch.
 
-    `split` defaults to the first in the result.
+    Without classes there is only I(X;F). The arguments are those of `information_curves`.
     """
     import matplotlib.pyplot as plt
 
-    usable, seeds = _values.usable(result)
-    selected = _values.select(usable, split=split)
-    estimators = selected.estimator.values.tolist()
+    cells = _values.cells(result, hue, split=split)
+    estimators = cells[0].data.estimator.values.tolist()
+    rows = ["plane", "i_x", "i_y"] if _values.has_classes(cells) else ["i_x"]
+    size = 2 + 3 * len(estimators), 1 + 2.5 * len(rows)
     figure, grid = plt.subplots(
-        3,
-        len(estimators),
-        figsize=(2 + 3 * len(estimators), 8.5),
-        squeeze=False,
-        layout="constrained",
+        len(rows), len(estimators), figsize=size, squeeze=False, layout="constrained"
     )
-    for estimator, (plane, of_input, of_label) in zip(estimators, grid.T, strict=True):
-        options: dict[str, Any] = {"split": split, "estimator": estimator, "ceilings": ceilings}
-        information_plane(result, **options, colorbar=estimator == estimators[-1], ax=plane)
-        information_curves(result, "i_x", **options, ax=of_input)
-        information_curves(result, "i_y", **options, ax=of_label)
-        for ax, title in [(plane, estimator), (of_input, ""), (of_label, "")]:
-            ax.set_title(title, parse_math=False)
+    handles: dict[str, Any] = {}
+    for estimator, column in zip(estimators, grid.T, strict=True):
+        options: Any = {"split": split, "estimator": estimator, "hue": hue, "ceilings": ceilings}
+        for row, ax in zip(rows, column, strict=True):
+            if row == "plane":
+                information_plane(result, **options, colorbar=estimator == estimators[-1], ax=ax)
+            else:
+                information_curves(result, row, **options, band=band, ax=ax)
+            ax.set_title(estimator if row == rows[0] else "", parse_math=False)
             ax.get_legend().remove()
-    handles = plane.get_legend_handles_labels()[0]
-    handles += of_label.get_legend_handles_labels()[0][selected.layer.size :]
-    legend = figure.legend(handles=handles, loc="outside lower center", ncols=2 * len(estimators))
-    _style.restore_names(legend.get_texts())
-    figure.suptitle(f"{selected.split.item()} split, {seeds}", parse_math=False)
+            for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
+                handles.setdefault(label, handle)
+    legend = figure.legend(
+        handles=list(handles.values()), loc="outside lower center", ncols=2 * len(estimators)
+    )
+    title = figure.suptitle(
+        f"{_style.literal(cells[0].data.split.item())} split, {_style.caption(cells, hue, band)}"
+    )
+    _style.restore_names([*legend.get_texts(), title])
     return figure

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxgibbs.plot._values import Cell, drawn
+
 if TYPE_CHECKING:
-    import xarray as xr
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from matplotlib.text import Text
 
 QUANTITIES = {"i_x": "$I(X;F)$", "i_y": "$I(Y;F)$", "i_xbar": r"$I(\bar{X};F)$"}
 _CEILING_NAMES = {"h_y": "$H(Y)$", "log_examples": "log examples", "log_units": "log units"}
+_MARKERS = "osD^vP<>Xh"
 _INVISIBLE = "\N{ZERO WIDTH SPACE}"
 
 
@@ -55,7 +57,7 @@ def restore_names(texts: Iterable[Text]) -> None:
 def legend(ax: Axes, title: str) -> None:
     columns = -(-len(ax.get_legend_handles_labels()[0]) // 8)
     made = ax.legend(title=title, fontsize="small", title_fontsize="small", ncols=columns)
-    restore_names([*made.get_texts(), ax.title, ax.yaxis.label])
+    restore_names([*made.get_texts(), made.get_title(), ax.title, ax.yaxis.label])
 
 
 def log_scale(epochs: np.ndarray) -> dict[str, Any]:
@@ -70,19 +72,68 @@ def label(quantity: str) -> str:
     return f"{QUANTITIES[quantity]} (bits)"
 
 
-def title(result: xr.Dataset) -> str:
-    return literal(f"{result.estimator.item()} estimator, {result.split.item()} split")
+def title(cells: list[Cell], hue: str | None) -> str:
+    data = cells[0].data
+    return literal(", ".join(f"{data[n].item()} {n}" for n in ("estimator", "split") if n != hue))
 
 
-def draw_ceilings(ax: Axes, result: xr.Dataset, quantity: str, *, vertical: bool = False) -> None:
-    """One named line for each ceiling: in its layer's colour, or grey if layers share it."""
-    if not {"i_x_ceiling", "i_y_ceiling", *_CEILING_NAMES} <= set(result.data_vars):
+def epochs(cells: list[Cell]) -> np.ndarray:
+    return np.concatenate([cell.data.epoch.values for cell in cells])
+
+
+def lines(
+    cells: list[Cell], axis: str, hue: str | None, name: str = "i_x"
+) -> Iterator[tuple[Cell, str | None, int, Any, str | None]]:
+    """Each line's cell, its label in the legend, its place on the axis, its colour and marker."""
+    for cell, own_color in zip(cells, colors(len(cells)), strict=True):
+        labels = cell.data[axis].values
+        for index, color in enumerate(colors(len(labels)) if cell.data.seed.size else []):
+            if hue is None:
+                yield cell, literal(labels[index]), index, color, None
+            elif cell.data[name].isel({axis: index}).notnull().any():
+                yield cell, None, index, own_color, marker(index) if len(labels) > 1 else None
+
+
+def marker(index: int) -> str:
+    return _MARKERS[index % len(_MARKERS)]
+
+
+def add_keys(ax: Axes, cells: list[Cell], axis: str, hue: str | None) -> None:
+    """With a hue, the legend explains the colours and the markers apart."""
+    if hue is None:
         return
-    highest = result.max(("seed", "step"))
+    for cell, color in zip(cells, colors(len(cells)), strict=True):
+        name = f"{cell.label:.6g}" if isinstance(cell.label, float) else cell.label
+        ax.plot([], [], color=color, label=literal(f"{name}{cell.remarks}"))
+    labels = cells[0].data[axis].values
+    for index, name in enumerate(labels if len(labels) > 1 else []):
+        ax.plot([], [], marker(index), color="0.35", markersize=5, label=literal(name))
+
+
+def caption(cells: list[Cell], hue: str | None, band: str | None = None) -> str:
+    """The legend's title. Without a hue, it counts only the seeds that are drawn."""
+    counts = sorted({cell.data.seed.size + cell.diverged * bool(hue) for cell in cells})
+    seeds = f"{' to '.join(map(str, sorted({counts[0], counts[-1]})))} seed{'s' * (counts[-1] > 1)}"
+    text = f"{hue}, {seeds} each" if hue else seeds + cells[0].remarks
+    return literal(text + "\n95% interval of the mean" * (band == "confidence"))
+
+
+def draw_ceilings(ax: Axes, cells: list[Cell], quantity: str, *, vertical: bool = False) -> None:
+    """One named line for each ceiling: in its layer's colour, or grey if several share it."""
+    import xarray as xr
+
+    if not {"i_x_ceiling", "i_y_ceiling", *_CEILING_NAMES} <= set(cells[0].data.data_vars):
+        return
+    highest = xr.concat(
+        [cell.data.max(("seed", "step")).reset_coords(drop=True) for cell in drawn(cells)],
+        "layer",
+        data_vars="all",
+    )
     ceilings = highest[f"{quantity}_ceiling"].values
     for bits in np.unique(ceilings[np.isfinite(ceilings)]):
         (layers,) = np.nonzero(ceilings == bits)
-        color = colors(len(ceilings))[layers[0]] if len(layers) == 1 else "0.35"
+        is_own = len(layers) == 1 and cells[0].label is None
+        color = colors(len(ceilings))[layers[0]] if is_own else "0.35"
         of_layer = highest.isel(layer=layers[0])
         names = [
             text

@@ -5,14 +5,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxgibbs._core import _checks, _fingerprint, _jaxprs, _reals
 from jaxgibbs.networks import Network, Variables
-from jaxgibbs.networks._network import FlaxNetwork, layer_shapes
+from jaxgibbs.networks._network import ModuleNetwork, layer_shapes, leaves_by_path
 from jaxgibbs.posterior import _linear, _operations, _scales
 from jaxgibbs.posterior._operations import Program
 
@@ -128,17 +127,6 @@ def split(weights: jax.Array, shapes: Sequence[tuple[int, ...]]) -> list[jax.Arr
     return [piece.reshape(*weights.shape[:-1], *shape) for piece, shape in pairs]
 
 
-def leaves_by_path(tree: Any) -> dict[str, Any]:
-    """A box that names a weight's axes is no part of its path."""
-
-    def is_box(node: Any) -> bool:
-        return isinstance(node, nn.meta.AxisMetadata)
-
-    bare = jax.tree.map(lambda n: jax.tree.leaves(n)[0] if is_box(n) else n, tree, is_leaf=is_box)
-    found = jax.tree.leaves_with_path(bare)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in found}
-
-
 def widened(tree: Any) -> Any:
     """Arrays on the device, with every float in JAX's default precision."""
 
@@ -165,10 +153,10 @@ def make_layout(net: Network, variables: Variables, x: jax.Array, groups: Any) -
     if not weights:
         raise ValueError('variables["params"] holds no floating-point weights.')
     program = _operations.trace(net, variables, jax.ShapeDtypeStruct(x.shape[1:], x.dtype))
-    is_flax = isinstance(net, FlaxNetwork)
+    has_modules = isinstance(net, ModuleNetwork)
     if groups is not None:
         scales = _scales.named(groups, weights)
-    elif is_flax:
+    elif has_modules:
         scales = _scales.in_call_order(program, weights)
     else:
         raise ValueError(
@@ -183,7 +171,7 @@ def make_layout(net: Network, variables: Variables, x: jax.Array, groups: Any) -
         example_shape=x.shape[1:],
         outputs=math.prod(shape[1:]),
         activations=_activations(program),
-        trace="" if is_flax else _fingerprint.of_trace(net.apply, variables, x[:1]),
+        trace="" if has_modules else _fingerprint.of_trace(net.apply, variables, x[:1]),
     )
 
 

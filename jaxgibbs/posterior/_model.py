@@ -5,12 +5,12 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
-from jaxgibbs._core import _checks, _examples, _sums
+from jaxgibbs._core import _checks, _examples, _reals, _sums
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._guard import Require, nan_where
-from jaxgibbs._training import _likelihood
-from jaxgibbs._training._likelihood import Categorical, Likelihood
+from jaxgibbs._training._likelihood import Categorical, Normal
 from jaxgibbs.networks import Variables
 from jaxgibbs.networks._lookups import require_inside_tables
 from jaxgibbs.networks._network import checked_network, require_params
@@ -24,7 +24,7 @@ from jaxgibbs.posterior._layout import Layout
 class Model:
     layout: Layout
     variables: Variables
-    likelihood: Likelihood
+    likelihood: Categorical | Normal
 
     @property
     def weights(self) -> jax.Array:
@@ -54,7 +54,12 @@ class Model:
 
     def checked_examples(self, data: Any, split: str) -> Examples:
         x = self._as_in_training(_examples.checked_inputs(data, split), f"The {split} inputs")
-        return _likelihood.checked_examples(self.likelihood, x, data[1], self.layout.outputs, split)
+        return self.with_targets(x, data[1], split)
+
+    def with_targets(self, x: jax.Array, targets: Any, split: str) -> Examples:
+        y = jnp.asarray(self.likelihood.targets(targets, (self.layout.outputs,), split))
+        _checks.same_length(x, y, f"The {split} inputs")
+        return Examples(x, y)
 
 
 def make_model(
@@ -62,7 +67,7 @@ def make_model(
 ) -> tuple[Model, Examples]:
     net = checked_network(net)
     require_params(variables)
-    chosen = _likelihood.make_likelihood(likelihood, noise_variance)
+    chosen = _likelihood(likelihood, noise_variance)
     variables, x = _layout.widened((variables, _examples.checked_inputs(train, "train")))
     model = Model(_layout.make_layout(net, variables, x, groups), variables, chosen)
     passed = passes_trial(
@@ -75,4 +80,15 @@ def make_model(
     )
     if _checks.is_traced(passed):
         model = model.at(model.weights * nan_where(~passed, float))
-    return model, _likelihood.checked_examples(chosen, x, train[1], model.layout.outputs, "train")
+    return model, model.with_targets(x, train[1], "train")
+
+
+def _likelihood(name: Any, noise_variance: Any) -> Categorical | Normal:
+    if name == "gaussian":
+        variance = 1.0 if noise_variance is None else noise_variance
+        return Normal(_reals.cast(_reals.positive(variance, "noise_variance"), float))
+    if name != "categorical":
+        raise ValueError(f'likelihood must be "categorical" or "gaussian", but is {name!r}.')
+    if noise_variance is not None:
+        raise ValueError('noise_variance needs likelihood="gaussian".')
+    return Categorical()

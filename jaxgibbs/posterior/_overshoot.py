@@ -36,7 +36,7 @@ def true_free_energy(
 
     def summarize(x: jax.Array, y: jax.Array) -> list[TwoParts]:
         outputs, change = jax.jvp(lambda w: model.at(w).outputs(x), (model.weights,), (step,))
-        loss = functools.partial(Categorical().loss, labels=y)
+        loss = functools.partial(Categorical().loss, y=y)
         before, slope = jax.jvp(loss, (outputs,), (change,))
         p = jax.nn.softmax(outputs)
         bend = p * (change - (p * change).sum(axis=1, keepdims=True)) ** 2 / 2

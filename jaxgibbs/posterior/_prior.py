@@ -12,6 +12,7 @@ from jaxgibbs import gaussian, multiscale
 from jaxgibbs._core import _reals
 from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.gaussian._family import as_tilts
+from jaxgibbs.networks._network import leaves_by_path
 from jaxgibbs.posterior import _layout
 from jaxgibbs.posterior._layout import Layout
 from jaxgibbs.posterior._model import Model
@@ -92,10 +93,10 @@ def tempered_prior(
 def _prior_leaves(prior_mean: Any, model: Model) -> dict[int, jax.Array]:
     """Those that have a posterior, from variables or from their "params" alone."""
     is_whole = isinstance(prior_mean, Mapping) and "params" in prior_mean
-    given = _layout.leaves_by_path(prior_mean if is_whole else {"params": prior_mean})
+    given = leaves_by_path(prior_mean if is_whole else {"params": prior_mean})
     free = {name for group in model.layout.groups for name in group}
     leaves = {}
-    for leaf, (path, own) in enumerate(_layout.leaves_by_path(model.variables).items()):
+    for leaf, (path, own) in enumerate(leaves_by_path(model.variables).items()):
         if model.layout.name(leaf) in free:
             if path not in given or np.shape(given[path]) != own.shape:
                 found = f"has shape {np.shape(given[path])}" if path in given else "is missing"

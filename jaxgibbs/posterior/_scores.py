@@ -91,8 +91,8 @@ def _checked(prediction: Any, targets: Any) -> jax.Array:
         raise ValueError(
             f"prediction holds several, of shape {prediction.mean.shape}. Use jax.vmap."
         )
-    likelihood = Categorical() if isinstance(prediction, ClassPrediction) else Normal(None)
-    y = likelihood.targets(targets, prediction.mean.shape[-1], "given")
+    likelihood = Categorical() if isinstance(prediction, ClassPrediction) else Normal()
+    y = likelihood.targets(targets, prediction.mean.shape[1:], "given")
     _checks.same_length(prediction.mean, y, "The predictions")
     return y
 

@@ -12,7 +12,7 @@ from jaxgibbs import gaussian
 from jaxgibbs._core import _checks, _fingerprint, _reals
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._guard import Require, guarded
-from jaxgibbs._training import _step
+from jaxgibbs._training import _optimizers, _step
 from jaxgibbs._training._batches import Batches
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.posterior import _model
@@ -79,8 +79,10 @@ def variational(
         Batches.of(examples, batch_size),
         tempered,
         _reals.positive(initial_variance, "initial_variance"),
-        optimizer=_step.checked_optimizer(optimizer),
-        optimizer_trace=_fingerprint.of_trace(*_step.call_of(optimizer, model.weights)),
+        optimizer=_optimizers.checked(optimizer),
+        optimizer_trace=_fingerprint.of_trace(
+            *_optimizers.call_of(optimizer, _MeanField(*[model.weights] * 2), {})
+        ),
         epochs=_checks.whole_number(epochs, "epochs", minimum=0),
     )
     return Posterior(model.at(weights), tempered, weights, None, Explicit(root), None)
@@ -103,7 +105,7 @@ def _train(
     shares = tempered.layout.by_weight(tempered.shares)
     pin = functools.partial(jax.tree.map, lambda leaf: jnp.where(shares == 0, 0, leaf))
 
-    def objective(key: jax.Array, variables: Variables, batch: Examples) -> Any:
+    def objective(key: jax.Array, variables: Variables, batch: Examples, _: Any) -> Any:
         field = pin(variables["params"])
         # A scale's divergence weighs temperature / share, which can be infinite. Multiplying its
         # whole gradient by the share keeps that finite, and moves no stationary point.
@@ -117,9 +119,9 @@ def _train(
     narrowing = jnp.minimum(jnp.log(initial_variance) / 2 + jnp.log(prior.precision_root), 0)
     start = {"params": pin(_MeanField(tempered.centered(model.weights), narrowing))}
     trainer = _step.Trainer(objective, optimizer, "highest")
-    state = trainer.start(key, lambda _: start)
+    state = trainer.start(key, lambda _: start, {})
     state, _ = batches.fold(trainer.update, state, state.keys.order, epochs * batches.per_epoch)
-    found = pin(state.variables["params"]).centered(prior)
+    found = pin(state.evaluated["params"]).centered(prior)
     require(
         jnp.isfinite(found.mean) & jnp.isfinite(jnp.log(found.precision_root**2)),
         "Training diverged: the posterior holds NaN or infinity. Lower the learning rate.",

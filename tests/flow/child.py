@@ -20,7 +20,7 @@ if cluster:
 
 from jaxgibbs import flow  # noqa: E402
 from jaxgibbs.flow._checkpoint import _saver  # noqa: E402
-from jaxgibbs.flow._sweep import _devices, _interrupt, _sizing  # noqa: E402
+from jaxgibbs.flow._sweep import _devices, _groups, _interrupt  # noqa: E402
 from support import TEST, small_sweep  # noqa: E402
 
 
@@ -31,13 +31,13 @@ def saving_all_the_time():
 
 
 def endless():
-    advance = _sizing.Groups.advance
+    advance = _groups.Groups.advance
 
     def tell_and_advance(*arguments, **options):
         (folder / "training").touch()
         return advance(*arguments, **options)
 
-    _sizing.Groups.advance = tell_and_advance
+    _groups.Groups.advance = tell_and_advance
     small_sweep(epochs=10**8, measure_at=[0, 4 * 10**8], checkpoint=folder / "saved")
 
 
@@ -55,14 +55,14 @@ def two_hosts():
     small_sweep(**own, epochs=1)
     flow.save(small_sweep(**own), mine / "own.nc")
 
-    advance = _sizing.Groups.advance
+    advance = _groups.Groups.advance
 
     def advance_and_press(self, states, first, last, **options):
         if process == 1 and first <= 5 < last and not pressed:
             pressed.append(os.kill(os.getpid(), signal.SIGTERM))
         return advance(self, states, first, last, **options)
 
-    pressed, _sizing.Groups.advance = [], advance_and_press
+    pressed, _groups.Groups.advance = [], advance_and_press
     handler = _interrupt._get_handler(signal.SIGTERM)
     with pytest.raises(flow.Interrupted) as stopped:
         small_sweep(seeds=11, checkpoint=saved)

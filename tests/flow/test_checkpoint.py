@@ -17,8 +17,8 @@ import support
 from jaxgibbs import flow, networks
 from jaxgibbs._core import _memory
 from jaxgibbs.flow._checkpoint import _saver, _store
-from jaxgibbs.flow._sweep import _sizing
-from support import EVERYTHING, KEY, SMALL, TRAIN, contents, small_sweep
+from jaxgibbs.flow._sweep import _groups, _sizing
+from support import EVERYTHING, KEY, SMALL, TRAIN, assert_same_steps, contents, small_sweep
 
 
 @pytest.fixture
@@ -33,10 +33,10 @@ def newest(folder):
 
 def test_a_checkpoint_changes_nothing_and_a_finished_one_needs_no_work(result, saved, monkeypatch):
     before = contents(saved)
-    monkeypatch.delattr(_sizing.Groups, "advance")
-    monkeypatch.delattr(_sizing.Groups, "observe")
+    monkeypatch.delattr(_groups.Groups, "advance")
+    monkeypatch.delattr(_groups.Groups, "observe")
     xr.testing.assert_identical(small_sweep(checkpoint=str(saved)), result)
-    xr.testing.assert_equal(small_sweep(checkpoint=saved, epochs=1), result.isel(step=[0, 1]))
+    assert_same_steps(small_sweep(checkpoint=saved, epochs=1), result.isel(step=[0, 1]))
     assert contents(saved) == before
 
 
@@ -102,12 +102,12 @@ def test_seeds_that_do_not_fit_together_go_in_waves(tmp_path, monkeypatch):
 def test_a_saved_wave_that_no_longer_fits_is_refused(tmp_path, monkeypatch):
     small_sweep(seeds=400, epochs=0, checkpoint=tmp_path)
     monkeypatch.setattr(_memory, "usable_bytes", lambda device=None: 8 * 10**5)
-    with pytest.raises(MemoryError, match=r"400 seeds.*more memory"):
+    with pytest.raises(MemoryError, match=r"400 runs.*more memory"):
         small_sweep(seeds=400, epochs=1, checkpoint=tmp_path)
 
 
 def press_ctrl_c(monkeypatch, at_step, number=signal.SIGINT):
-    advance = _sizing.Groups.advance
+    advance = _groups.Groups.advance
 
     def advance_and_press(self, states, first, last, **options):
         if first <= at_step < last and once.acquire(blocking=False):
@@ -116,7 +116,7 @@ def press_ctrl_c(monkeypatch, at_step, number=signal.SIGINT):
         return advance(self, states, first, last, **options)
 
     once = threading.Lock()
-    monkeypatch.setattr(_sizing.Groups, "advance", advance_and_press)
+    monkeypatch.setattr(_groups.Groups, "advance", advance_and_press)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -127,7 +127,7 @@ def test_a_signal_keeps_what_was_measured_and_says_how_to_go_on(
     press_ctrl_c(monkeypatch, 5, number)
     with pytest.raises(flow.Interrupted, match=f"saved in {tmp_path}.*same call again") as stopped:
         small_sweep(checkpoint=tmp_path)
-    xr.testing.assert_equal(stopped.value.result, result.sel(step=[0, 4]))
+    assert_same_steps(stopped.value.result, result.sel(step=[0, 4]))
     assert json.loads(stopped.value.result.attrs["settings"])["interrupted"]
     assert 5 < _store.newest(tmp_path)[0].step <= 8
     assert (stopped.value.signal, stopped.value.save_failed) == (number, False)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 from jaxgibbs import flow, networks
 from jaxgibbs._training import _batches
-from jaxgibbs.flow._sweep import _driver, _sizing
+from jaxgibbs.flow._sweep import _driver, _groups
 from support import KEY, NET, SMALL, TRAIN, small_sweep
 
 CPUS = jax.devices("cpu")
@@ -25,10 +25,10 @@ def setting(result, name):
 
 
 def test_seeds_go_to_all_devices_unasked_and_no_device_waits_for_another(monkeypatch):
-    observe, seen = _sizing.Groups.observe, []
-    monkeypatch.setattr(_sizing.Groups, "observe", lambda *a: seen.append(a) or observe(*a))
+    observe, seen = _groups.Groups.observe, []
+    monkeypatch.setattr(_groups.Groups, "observe", lambda *a: seen.append(a) or observe(*a))
     assert setting(small_sweep(), "devices") == min(5, jax.device_count())
-    groups, states, _ = seen[-1]
+    groups, states, *_ = seen[-1]
     for leaf in jax.tree.leaves(states.variables):
         shards = {shard.device: len(shard.data) for shard in leaf.addressable_shards}
         assert shards == dict.fromkeys(jax.devices()[:5], groups.size)

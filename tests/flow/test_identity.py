@@ -16,6 +16,7 @@ import xarray as xr
 from jaxgibbs import flow, information, networks
 from jaxgibbs.flow import _job
 from jaxgibbs.flow._checkpoint import _identity, _store
+from jaxgibbs.flow._grid import Grid
 from jaxgibbs.flow._plan import Measuring
 from support import EVERYTHING, KEY, NET, SMALL, TEST, TRAIN, Noisy, contents, small_sweep
 
@@ -81,8 +82,11 @@ def identity(
     net=NET, optimizer=SMALL["optimizer"], batch_size=16, splits=None, penalty=None, **rest
 ):
     """Without compiling a sweep."""
-    job = _job.make_job(KEY, net, TRAIN, optimizer, batch_size, Measuring(**rest), splits, penalty)
-    return _identity.of(job, KEY, _identity.facts(job, KEY, 5))
+    training = _job.Training(optimizer, penalty, rest.pop("augment", None))
+    job, data = _job.make_job(
+        KEY, net, TRAIN, batch_size, splits, training, Measuring(**rest), Grid()
+    )
+    return _identity.of(job, KEY, _identity.facts(job, data, KEY, 5, "a test"))
 
 
 @pytest.mark.parametrize(
@@ -266,7 +270,8 @@ def test_a_checkpoint_of_each_format_opens_whole_and_goes_on(version, tmp_path):
     if version == 1:
         with pytest.raises(ValueError, match=r"in format 1.*\n.*trust_checkpoint=True"):
             resume(trust_checkpoint=False)
-    xr.testing.assert_equal(resume(epochs=2), flow.load(folder / "result.nc"))
+    stored, again = flow.load(folder / "result.nc"), resume(epochs=2)
+    xr.testing.assert_equal(again.drop_vars(again.variables.keys() - stored.variables), stored)
     found, fresh = resume(), small_sweep(**EVERYTHING)
     xr.testing.assert_allclose(*(each.sel(estimator="gibbs") for each in (found, fresh)), atol=1e-4)
     xr.testing.assert_equal(resume(trust_checkpoint=False), found)

@@ -15,13 +15,13 @@ from numpy.testing import assert_allclose
 from jaxgibbs import flow, information, networks
 from jaxgibbs._core import _memory
 from jaxgibbs.flow._sweep import _progress
-from support import KEY, NET, SMALL, TRAIN, small_sweep
+from support import KEY, NET, SMALL, TRAIN, assert_same_steps, small_sweep
 
 QUANTITIES = ["i_x", "i_y", "i_xbar", "loss", "accuracy"]
 
 
 def test_the_result_is_labelled(result):
-    labels = set(result.coords) - set(information.Ceilings._fields)
+    labels = set(result.coords) - {*information.Ceilings._fields, "chance_loss", "chance_accuracy"}
     assert result.i_x.dims == ("seed", "step", "split", "layer", "estimator")
     assert result.loss.dims == result.accuracy.dims == ("seed", "step", "split")
     assert {name: result[name].values.tolist() for name in labels} == {
@@ -57,7 +57,7 @@ def test_grouping_changes_only_rounding(result, group_size):
 
 def test_repeats_are_exact_whatever_is_measured_and_however_many_seeds(result):
     xr.testing.assert_identical(small_sweep(), result)
-    xr.testing.assert_equal(
+    assert_same_steps(
         small_sweep(seeds=3, measure_at=[3, 8]).sel(step=8), result.sel(step=8, seed=[0, 1, 2])
     )
     xr.testing.assert_equal(small_sweep(epochs=0), result.sel(step=[0]))

@@ -8,16 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._core import _checks, _device, _fingerprint
+from jaxgibbs._core import _checks, _device, _fingerprint, _rows
+from jaxgibbs.flow._data import Data
 from jaxgibbs.flow._functions import describe, is_ours
 from jaxgibbs.flow._job import Job
 from jaxgibbs.flow._plan import KINDS
 from jaxgibbs.flow._result import versions
-from jaxgibbs.flow._sweep._sizing import Groups
+from jaxgibbs.flow._sweep._groups import Groups
 from jaxgibbs.flow._sweep._wave import Snapshot, Wave, named
 
 # Another version of these may draw other random numbers, and lowers a function to another program.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax")
+_BEFORE_FORMAT_3 = {
+    "the grid": "{}",
+    "likelihood": "categorical",
+    "ignore_label": "None",
+    "augment": "none",
+}
 # Room for another device or library to round otherwise, which can move an example to another bin.
 _RELATIVE, _ABSOLUTE, _BITS = 5e-3, 1e-4, 0.02
 
@@ -46,6 +53,7 @@ def of(job: Job, key: jax.Array, facts: dict[str, str]) -> Identity:
 
 def compare(saved: Identity, given: Identity) -> tuple[list[str], list[str]]:
     """What is known to differ, and why the two may differ unseen."""
+    saved = saved._replace(facts=_BEFORE_FORMAT_3 | saved.facts)
     if not saved.programs:
         # Format 1 dealt matrix Rényi's blocks by another rule, which a block_size can make up for.
         facts = (
@@ -74,15 +82,25 @@ def compare(saved: Identity, given: Identity) -> tuple[list[str], list[str]]:
     return [], doubts
 
 
-def facts(job: Job, key: jax.Array, seeds: int) -> dict[str, str]:
+def facts(job: Job, data: Data, key: jax.Array, seeds: int, purpose: str) -> dict[str, str]:
     """What must agree exactly, by the name that an error gives it."""
     plan, state = job.plan, jax.eval_shape(job.start, key)
-    digest = functools.cache(lambda identity: _fingerprint.of_array(arrays[identity]))
     arrays = {id(array): array for array in jax.tree.leaves(job)}
-    data = {"the training": job.batches.examples} | {
-        f"the {name!r} split's": split
-        for name, split in zip(job.split_names, job.splits, strict=True)
-    }
+    of_array = functools.cache(lambda identity: _fingerprint.of_array(arrays[identity]))
+
+    def digest(tree: Any) -> str:
+        return " ".join(f"{path}{of_array(id(a))}" for path, a in _rows.by_path(tree).items())
+
+    def of_data(whose: str, x: Any, y: Any, classes: Any, feed: Any) -> dict[str, str]:
+        if feed is not None:
+            return {f"{whose} inputs": feed.require_repeatable(purpose)}
+        own = "" if classes is None or classes is y else f", against {digest(classes)}"
+        return {f"{whose} inputs": digest(x), f"{whose} labels": digest(y) + own}
+
+    checksums = of_data("the training", *job.batches.examples, None, data.train_feed)
+    for name, split in zip(job.split_names, job.splits, strict=True):
+        feed = data.feeds.get(name)
+        checksums |= of_data(f"the {name!r} split's", split.x, split.y, split.classes, feed)
     found = {
         "key": jax.random.key_data(key).tolist(),
         "seeds": seeds,
@@ -91,14 +109,17 @@ def facts(job: Job, key: jax.Array, seeds: int) -> dict[str, str]:
         "jax_threefry_partitionable": jax.config.jax_threefry_partitionable,  # type: ignore[attr-defined]
         "the matmul precision": job.precision,
         "splits": list(job.split_names),
-        **{f"{whose} inputs": digest(id(examples.x)) for whose, examples in data.items()},
-        **{f"{whose} labels": digest(id(examples.y)) for whose, examples in data.items()},
+        **checksums,
+        "the grid": {n: v.tolist() for n, v in zip(job.grid.names, job.grid.values, strict=True)},
+        "likelihood": plan.likelihood_name,
+        "ignore_label": plan.likelihood.ignore_label,
+        "augment": "given" if job.training.augment else "none",
         "the network's variables": _shapes(state.variables),
         "the optimizer's state": _shapes(state.optimizer),
         "layers": [layer.name for layer in plan.layers],
         "baseline": plan.baseline,
         "loss": "given" if plan.loss else "the cross-entropy",
-        "penalty": "given" if job.penalty else "none",
+        "penalty": "given" if job.training.penalty else "none",
         **{kind: [_label(o.name, o.function) for o in getattr(plan, kind)] for kind in KINDS},
     }
     return {name: str(value) for name, value in found.items()}
@@ -139,15 +160,16 @@ def _label(name: str, function: Any) -> str:
     return f"{name}: {describe(getattr(function, 'func', function))}({options})"
 
 
-def replayed_differences(groups: Groups, seeds: range, saved: Snapshot) -> list[str]:
-    """For one group of seeds, at those measured steps whose weights are known: 0 and the last."""
-    few = seeds[: groups.seeds]
+def replayed_differences(groups: Groups, runs: range, saved: Snapshot) -> list[str]:
+    """For one group of runs, at those measured steps whose weights are known: 0 and the last."""
+    few = runs[: groups.runs]
     for row in np.flatnonzero(np.isin(saved.measured_steps, [0, saved.step])):
         step = int(saved.measured_steps[row])
         wave = Wave(groups, few, np.array([step]), None)
         if step:
             wave.take_weights([leaf[: len(few)] for leaf in saved.learned])
-        wave.record([groups.observe(wave.states[0], step)])
+        wave.step = step
+        wave.record(wave.measure(map, lambda: False) or [])
         found = {name: column[:, 0] for name, column in named(wave.table).items()}
         stored = {name: column[: len(few), row] for name, column in saved.columns.items()}
         for name in dict.fromkeys(["loss", *stored, *found]):

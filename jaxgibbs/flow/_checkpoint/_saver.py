@@ -16,7 +16,7 @@ import numpy as np
 from jaxgibbs._core import _memory
 from jaxgibbs.flow._checkpoint import _identity, _store
 from jaxgibbs.flow._checkpoint._identity import Identity
-from jaxgibbs.flow._sweep._sizing import Groups
+from jaxgibbs.flow._sweep._groups import Groups
 from jaxgibbs.flow._sweep._wave import Position, Saver, Snapshot, Wave
 
 _LEAST_SECONDS_BETWEEN = 10
@@ -52,24 +52,30 @@ class Checkpoint(Saver):
         self._pending: tuple[range, Position] | None = None
 
     @contextlib.contextmanager
-    def opened(self, steps: np.ndarray) -> Iterator[None]:
+    def opened(self, steps: np.ndarray, weights_at: int | None) -> Iterator[None]:
         """Holds the folder, once all that is in it has proved to be this sweep's."""
         with contextlib.ExitStack() as stack, self._writer:
 
             def open_and_read() -> dict[range, tuple[Identity, Position]]:
                 stack.enter_context(_store.locked(self.folder))
-                return {entry.seeds: self._summary(entry) for entry in _store.newest(self.folder)}
+                return {entry.runs: self._summary(entry) for entry in _store.newest(self.folder)}
 
-            for seeds, (identity, position) in self._devices.on_leader(open_and_read).items():
-                self.saved[seeds] = position
-                self._require_same_sweep(seeds, identity)
+            for runs, (identity, position) in self._devices.on_leader(open_and_read).items():
+                self.saved[runs] = position
+                self._require_same_sweep(runs, identity)
                 self._require_measured(steps, position)
+                if weights_at is not None and position.step > weights_at:
+                    raise ValueError(
+                        f"The checkpoint {self.folder} has the weights of step {position.step}, "
+                        f"and no longer those of step {weights_at}. Ask for as many epochs as it "
+                        "has trained, or leave out return_variables."
+                    )
             yield
 
-    def restore(self, seeds: range) -> Snapshot | None:
-        if seeds not in self.saved:
+    def restore(self, runs: range) -> Snapshot | None:
+        if runs not in self.saved:
             return None
-        entry = _entry(seeds, self.saved[seeds])
+        entry = _entry(runs, self.saved[runs])
         self.finish_writing()
         self._next_save = time.monotonic() + _LEAST_SECONDS_BETWEEN
         arrays = self._devices.on_leader(functools.partial(_store.read, self.folder, entry))
@@ -80,6 +86,12 @@ class Checkpoint(Saver):
             arrays["measured_steps"],
             _part(arrays, "measured"),
         )
+
+    def way_on(self) -> tuple[str, bool]:
+        if self.failures:
+            failure = [*self.failures.values()][-1]
+            return f"{failure} The same call will go on from the save before that.", True
+        return f"It is saved in {self.folder}: to go on, make the same call again.", False
 
     def save_first(self, wave: Wave) -> None:
         """A new folder that takes no save stops the sweep now, while there is nothing to lose."""
@@ -96,13 +108,13 @@ class Checkpoint(Saver):
     def save(self, wave: Wave) -> None:
         self.finish_writing()
         position = Position(wave.step, wave.steps[: wave.rows])
-        entry = _entry(wave.seeds, position)
-        if wave.seeds in self.saved and _entry(wave.seeds, self.saved[wave.seeds]) == entry:
+        entry = _entry(wave.runs, position)
+        if wave.runs in self.saved and _entry(wave.runs, self.saved[wave.runs]) == entry:
             return
         began, snapshot = time.monotonic(), wave.snapshot()
         if self._devices.leads:
             self._writing = self._writer.submit(self._write, entry, snapshot, began)
-        self._pending = wave.seeds, position
+        self._pending = wave.runs, position
 
     def finish_writing(self) -> None:
         """A failure only warns, since stopping would lose all the work since the last save."""
@@ -119,12 +131,12 @@ class Checkpoint(Saver):
         """Waits for the save that is being written, and returns why it failed, if it did."""
         if self._pending is None:
             return None
-        (seeds, position), self._pending = self._pending, None
+        (runs, position), self._pending = self._pending, None
         if failure := self._devices.on_leader(lambda: self._writing and self._writing.result()):
-            self.failures[seeds] = failure
+            self.failures[runs] = failure
             return failure
-        self.saved[seeds] = position
-        self.failures.pop(seeds, None)
+        self.saved[runs] = position
+        self.failures.pop(runs, None)
         return None
 
     def _write(self, entry: _store.Entry, snapshot: Snapshot, began: float) -> str | None:
@@ -148,7 +160,7 @@ class Checkpoint(Saver):
         parts = (json.loads(bytes(arrays.get(name, b"{}"))) for name in Identity._fields)
         return Identity(*parts), Position(entry.step, arrays["measured_steps"])
 
-    def _require_same_sweep(self, seeds: range, saved: Identity) -> None:
+    def _require_same_sweep(self, runs: range, saved: Identity) -> None:
         # The leader's view decides, so that all processes take the same branches.
         found, doubts, moved = self._devices.on_leader(
             lambda: (
@@ -156,8 +168,8 @@ class Checkpoint(Saver):
                 saved.environment != self._identity.environment,
             )
         )
-        if not found and (doubts or moved) and (snapshot := self.restore(seeds)):
-            found = _identity.replayed_differences(self._groups, seeds, snapshot)
+        if not found and (doubts or moved) and (snapshot := self.restore(runs)):
+            found = _identity.replayed_differences(self._groups, runs, snapshot)
         if found:
             raise ValueError(
                 f"The checkpoint {self.folder} belongs to another sweep. What differs:\n"
@@ -183,17 +195,17 @@ class Checkpoint(Saver):
                 "For other steps, use another folder."
             )
 
-    def require_room(self, seeds: int) -> None:
+    def require_room(self, runs: int) -> None:
         """A saved wave keeps its size, even where there is less memory than where it began."""
-        needed = _memory.size_in_bytes(self._groups.state_shapes) // self._groups.seeds * seeds
+        needed = _memory.size_in_bytes(self._groups.state_shapes) // self._groups.runs * runs
         way_out = "Use a machine with more memory, or start anew with fewer seeds."
-        _memory.require(2 * needed, f"Saving {seeds} seeds from the host", way_out)
+        _memory.require(2 * needed, f"Saving {runs} runs from the host", way_out)
         on_each = needed // self._devices.mesh.size
-        _memory.require(on_each, f"Holding {seeds} seeds", way_out, self._devices.local[0])
+        _memory.require(on_each, f"Holding {runs} runs", way_out, self._devices.local[0])
 
 
-def _entry(seeds: range, position: Position) -> _store.Entry:
-    return _store.Entry(seeds[0], seeds[-1], position.step, len(position.measured_steps))
+def _entry(runs: range, position: Position) -> _store.Entry:
+    return _store.Entry(runs[0], runs[-1], position.step, len(position.measured_steps))
 
 
 def _as_array(words: dict[str, Any]) -> np.ndarray:

@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ENTRY = re.compile(r"seeds-(\d+)-(\d+)-step-(\d+)-measured-(\d+)")
 _DRAFT = re.compile(rf"{_ENTRY.pattern}\.jaxgibbs-(draft.*|old)")
 _MANIFEST, _ARRAYS = "jaxgibbs.json", "arrays.npz"
@@ -28,16 +28,19 @@ _SPARE_BYTES = 2**20
 
 
 class Entry(NamedTuple):
-    """A subfolder, with one wave at one moment. Later ones sort last."""
+    """A subfolder, with one wave at one moment. Later ones sort last.
 
-    first_seed: int
-    last_seed: int
+    Its name counts runs as seeds, which they are unless there is a grid.
+    """
+
+    first_run: int
+    last_run: int
     step: int
     measured: int
 
     @property
-    def seeds(self) -> range:
-        return range(self.first_seed, self.last_seed + 1)
+    def runs(self) -> range:
+        return range(self.first_run, self.last_run + 1)
 
     @property
     def name(self) -> str:
@@ -69,8 +72,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def newest(folder: Path) -> list[Entry]:
-    """The newest entry of each wave, in the order of the seeds."""
-    return list({entry.first_seed: entry for entry in _entries(folder)}.values())
+    """The newest entry of each wave, in the order of the runs."""
+    return list({entry.first_run: entry for entry in _entries(folder)}.values())
 
 
 def write(folder: Path, entry: Entry, arrays: dict[str, np.ndarray]) -> None:
@@ -100,7 +103,7 @@ def write(folder: Path, entry: Entry, arrays: dict[str, np.ndarray]) -> None:
             f"Cannot save {size / 1e6:,.1f} MB as {folder / entry.name}: {cause}."
         ) from error
     with contextlib.suppress(OSError):  # the save stands, and the next one clears up again
-        of_wave = [each for each in _entries(folder) if each.seeds == entry.seeds]
+        of_wave = [each for each in _entries(folder) if each.runs == entry.runs]
         for old in of_wave[:-_KEPT_PER_WAVE]:
             # Renaming first means that a kill leaves no half of an entry under a valid name.
             (folder / old.name).rename(folder / f"{old.name}.jaxgibbs-old")
@@ -115,7 +118,7 @@ def read(folder: Path, entry: Entry) -> dict[str, np.ndarray]:
             _require_intact(path, manifest)
             return _of_format_1(path, manifest) if version == 1 else dict(_arrays(path))
     except (OSError, ValueError, LookupError, TypeError) as error:
-        earlier = [each for each in _entries(folder) if each.seeds == entry.seeds and each < entry]
+        earlier = [each for each in _entries(folder) if each.runs == entry.runs and each < entry]
         way_out = f"go on from step {earlier[-1].step}" if earlier else "start these seeds anew"
         reason = error if isinstance(error, OSError) else f"{_MANIFEST} does not fit it ({error})"
         raise ValueError(

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-SEED_AXIS = "seed"
+RUN_AXIS = "run"
 # A message between hosts passes through every device's memory, so a long one goes in pieces.
 _PIECE_BYTES = 2**24
 
@@ -18,7 +18,7 @@ Answer = TypeVar("Answer")
 
 
 class Devices(NamedTuple):
-    """A mesh with one axis, for the seeds. If it spans hosts, all must call the same methods."""
+    """A mesh with one axis, for the runs. If it spans hosts, all must call the same methods."""
 
     mesh: Mesh
 
@@ -36,8 +36,8 @@ class Devices(NamedTuple):
         return self.processes == 1 or jax.process_index() == 0
 
     @property
-    def by_seed(self) -> NamedSharding:
-        return NamedSharding(self.mesh, PartitionSpec(SEED_AXIS))
+    def by_run(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(RUN_AXIS))
 
     def replicate(self, tree: Any) -> Any:
         """A copy on each device. An array that is in the tree twice is copied once."""
@@ -53,11 +53,11 @@ class Devices(NamedTuple):
     def scatter(self, array: np.ndarray) -> jax.Array:
         # Copies, since a CPU would otherwise train in the host array's own memory.
         return jax.make_array_from_callback(
-            array.shape, self.by_seed, lambda rows: array[rows].copy()
+            array.shape, self.by_run, lambda rows: array[rows].copy()
         )
 
     def gather(self, tree: Any) -> Any:
-        """Arrays that are sharded by seed, whole and on the host."""
+        """Arrays that are sharded by run, whole and on the host."""
         if self.processes == 1:
             return jax.device_get(tree)
         return multihost_utils.process_allgather(tree, tiled=True)
@@ -93,7 +93,7 @@ class Devices(NamedTuple):
         return b"".join(multihost_utils.broadcast_one_to_all(each) for each in arrays)[:length]
 
 
-def choose_devices(devices: Iterable[Any] | None, data: jax.Array, seeds: int) -> Devices:
+def choose_devices(devices: Iterable[Any] | None, data: jax.Array, runs: int) -> Devices:
     """The user's choice, or else all devices of the kind that holds the data."""
     if devices is None:
         default = jax.config.jax_default_device  # type: ignore[attr-defined]
@@ -106,10 +106,10 @@ def choose_devices(devices: Iterable[Any] | None, data: jax.Array, seeds: int) -
         raise ValueError(f"devices must list distinct devices of one platform, but is {chosen}.")
     processes = {device.process_index for device in chosen}
     if processes == {jax.process_index()}:
-        chosen = chosen[:seeds]
+        chosen = chosen[:runs]
     elif len(processes) < jax.process_count():
         raise ValueError(
             "devices must all belong to this process, or include some from every process, "
             f"but belong to the processes {sorted(processes)}."
         )
-    return Devices(Mesh(np.array(chosen), (SEED_AXIS,)))
+    return Devices(Mesh(np.array(chosen), (RUN_AXIS,)))
