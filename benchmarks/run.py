@@ -20,9 +20,16 @@ import row
 import rows_estimators
 import rows_multiscale
 import rows_posterior
+import rows_study
 import rows_sweep
 
-ROWS = rows_sweep.ROWS | rows_estimators.ROWS | rows_multiscale.ROWS | rows_posterior.ROWS
+ROWS = (
+    rows_sweep.ROWS
+    | rows_study.ROWS
+    | rows_estimators.ROWS
+    | rows_multiscale.ROWS
+    | rows_posterior.ROWS
+)
 
 
 def measure(name: str, options: row.Options) -> dict[str, Any]:

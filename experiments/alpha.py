@@ -19,9 +19,9 @@ from scipy import optimize, special
 
 from common import records
 from common.options import parse
-from jaxgibbs import networks, posterior
+from jaxgibbs import flow, networks, posterior
 
-BATCH, NOISE_VARIANCE = 100, 0.01
+BATCH, NOISE_VARIANCE, ADAM = 100, 0.01, optax.adam(0.001)
 # Variational prior variances, temperatures and alphas. Each costs a training run, so there are few.
 COARSE = (0.01, 0.1), (0.01, 0.1, 1.0, 10.0), (0.0, 0.5, 0.9)
 FINE = (0.003, 0.01, 0.03, 0.1), (0.1, 0.3, 1.0, 3.0, 10.0, 30.0), (0.0, 0.5, 0.9)
@@ -80,19 +80,16 @@ def draw_splits(key: jax.Array, setting: Setting) -> list[tuple[Any, Any]]:
     return [(x[trained], y[trained]), (x[held_out], y[held_out]), test]
 
 
-@functools.partial(jax.jit, static_argnums=(1, 4))
-def fit(key: jax.Array, net: networks.Network, start: Any, train: Any, steps: int) -> Any:
-    (x, y), adam = train, optax.adam(0.001)
-    loss = optax.squared_error if y.ndim == 2 else optax.softmax_cross_entropy_with_integer_labels
+def squared_error(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+    return optax.squared_error(outputs, targets).mean(axis=1)
 
-    def step(carry: Any, rows: jax.Array) -> tuple[Any, None]:
-        variables, state = carry
-        gradient = jax.grad(lambda v: loss(net.apply(v, x[rows])["logits"], y[rows]).mean())
-        updates, state = adam.update(gradient(variables), state)
-        return (optax.apply_updates(variables, updates), state), None
 
-    batches = jax.random.randint(key, (steps, BATCH), 0, len(x))
-    return jax.lax.scan(step, (start, adam.init(start)), batches)[0][0]
+def fit(key: jax.Array, net: networks.Network, train: Any, epochs: int) -> tuple[Any, Any]:
+    """The initial variables, and the trained ones."""
+    task = {"likelihood": "gaussian", "loss": squared_error} if train[1].ndim == 2 else {}
+    training = {"optimizer": ADAM, "batch_size": BATCH, "measure_at": [0], **task}
+    start, end = (flow.run(key, net, train, epochs=n, **training)[0] for n in (0, epochs))
+    return start, end
 
 
 def rescaled(prediction: Any, log_scale: float) -> Any:
@@ -113,8 +110,8 @@ def compare(key: jax.Array, setting: Setting) -> Iterator[tuple[str, float, Any]
     data_key, start_key, fit_key, draw_key = jax.random.split(key, 4)
     train, validation, test = draw_splits(data_key, setting)
     net, steps = setting.net, options.choose(setting.steps, quick=20)
-    start = net.init(start_key, train[0][:1])
-    variables = fit(fit_key, net, start, train, steps)
+    epochs = steps * BATCH // setting.examples
+    start, variables = fit(start_key, net, train, epochs)
     model = (
         {"likelihood": "gaussian", "noise_variance": NOISE_VARIANCE} if train[1].ndim == 2 else {}
     )
@@ -151,7 +148,7 @@ def compare(key: jax.Array, setting: Setting) -> Iterator[tuple[str, float, Any]
             variables,
             train,
             optimizer=decaying_adam(steps),
-            epochs=steps * BATCH // setting.examples,
+            epochs=epochs,
             batch_size=BATCH,
             prior_mean=start,
             prior_variance=variance,

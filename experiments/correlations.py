@@ -24,7 +24,7 @@ by_label = np.concatenate([np.flatnonzero(y == label)[:PER_LABEL] for label in r
 x, y = x[by_label], y[by_label]
 
 net = training.with_softmax(networks.mlp((128, 64, 10), activation=jax.nn.sigmoid))
-result = training.sweep(
+result, of_all_seeds = training.sweep(
     options,
     "correlations",
     net,
@@ -35,8 +35,9 @@ result = training.sweep(
     layers=LAYERS,
     diagnostics=KINDS,
     measure_at=training.round_steps(size.epochs, 1) * training.steps_per_epoch(train),
+    return_variables=True,
 )
-variables, _ = training.trained(0, net, train, size, **training.ON_IMAGES)
+variables = training.of_seed(of_all_seeds, 0)
 activations = {"input": x, **net.apply(variables, x)}
 
 table = result[[f"{kind}_{pairs}" for kind in KINDS for pairs in PAIRS]].sel(split="test")

@@ -33,9 +33,16 @@ options = parse(__doc__)
 size = options.size(paper=(50, 1000))
 train, _ = datasets.load("synthetic")
 images, labels = train[0][:4], train[1][:4]
-variables, accuracy = jax.vmap(
-    lambda seed: training.trained(seed, training.MLP["MLP1"], train, size, **training.ON_SYNTHETIC)
-)(np.arange(size.seeds))
+result, variables = training.sweep(
+    options,
+    "MLP1",
+    training.MLP["MLP1"],
+    train,
+    size,
+    **training.ON_SYNTHETIC,
+    return_variables=True,
+)
+accuracy = result.accuracy.sel(split="train").isel(step=-1).values
 first_layer = jax.device_get(variables["params"]["Dense_0"])
 outputs = images.reshape(4, -1) @ first_layer["kernel"] + first_layer["bias"][:, None]
 

@@ -4,17 +4,15 @@ Their reading is that more of it goes with better generalisation, so a negative 
 Every weight runs on the same seeds, so each seed's change in accuracy is a paired comparison.
 """
 
-import functools
 from typing import Any
 
 import jax
 import matplotlib.pyplot as plt
 import pandas as pd
-import xarray as xr
 
 from common import records, training
 from common.options import parse
-from jaxgibbs import datasets, information, networks
+from jaxgibbs import flow, information, networks
 
 EXAMPLES = 2000
 
@@ -23,31 +21,30 @@ size = options.size(paper=(20, 50))
 weights = options.choose([-1, -0.1, -0.01, 0, 0.01, 0.1, 1], quick=[0, 1])
 
 
-def penalty(weight: float, variables: Any, layers: networks.Layers, labels: jax.Array) -> jax.Array:
+def penalty(variables: Any, layers: networks.Layers, labels: jax.Array, weight: Any) -> jax.Array:
     return weight * information.gibbs(layers["hidden_1"], labels, num_classes=10).i_xbar
-
-
-def last_epoch(data: str, weight: float, train: datasets.Split, test: datasets.Split) -> xr.Dataset:
-    return training.sweep(
-        options,
-        f"{data}-penalty{weight:+g}",
-        training.MLP["MLP4"],
-        train,
-        size,
-        **training.ON_IMAGES,
-        penalty=functools.partial(penalty, weight) if weight else None,
-        splits={"train": train, "test": test},
-        layers=["hidden_1"],
-        measure_at=[size.epochs * training.steps_per_epoch(train)],
-    ).squeeze(["step", "layer", "estimator"])
 
 
 rows = []
 for data in ("mnist", "fashion_mnist"):
     (x, y), test = options.load(data)
-    results = {each: last_epoch(data, each, (x[:EXAMPLES], y[:EXAMPLES]), test) for each in weights}
-    for weight, result in results.items():
-        change = 100 * (result.accuracy - results[0].accuracy).sel(split="test").values
+    train = x[:EXAMPLES], y[:EXAMPLES]
+    results = training.sweep(
+        options,
+        f"{data}-penalty",
+        training.MLP["MLP4"],
+        train,
+        size,
+        **training.ON_IMAGES,
+        penalty=penalty,
+        grid={"weight": weights},
+        splits={"train": train, "test": test},
+        layers=["hidden_1"],
+        measure_at=[size.epochs * training.steps_per_epoch(train)],
+    ).squeeze(["step", "layer", "estimator"])
+    changes = flow.compare(100 * results.accuracy.sel(split="test"), "weight", reference=0)
+    for weight in weights:
+        result, change = results.sel(weight=weight), changes.sel(weight=weight)
         rows.append(
             {
                 "data": data,
@@ -55,8 +52,8 @@ for data in ("mnist", "fashion_mnist"):
                 "i_xbar": result.i_xbar.sel(split="train").mean().item(),
                 "train_percent": 100 * result.accuracy.sel(split="train").mean().item(),
                 "test_percent": 100 * result.accuracy.sel(split="test").mean().item(),
-                "change": change.mean(),
-                "change_95": records.half_width(change),
+                "change": change.difference.item(),
+                "change_95": (change.high - change.difference).item(),
             }
         )
 table = pd.DataFrame(rows)

@@ -28,7 +28,7 @@ options = parse(__doc__)
 size = options.size(paper=(50, 300), cpu=(3, 50))
 train, _ = options.load("fashion_mnist")
 net = networks.mlp((512, 256, 128, 10), activation=jax.nn.sigmoid)
-result = training.sweep(
+result, of_all_seeds = training.sweep(
     options,
     "weight-conditions",
     net,
@@ -38,8 +38,9 @@ result = training.sweep(
     layers=["logits"],
     probes={f"hidden_{depth}": functools.partial(conditions, depth) for depth in DEPTHS},
     measure_at=training.round_steps(size.epochs, 1) * training.steps_per_epoch(train),
+    return_variables=True,
 )
-variables, _ = training.trained(0, net, train, size, **training.ON_IMAGES)
+variables = training.of_seed(of_all_seeds, 0)
 
 layers, fields = [f"hidden_{depth}" for depth in DEPTHS], information.WeightConditions._fields
 measured = result.sel(split="train", layer="logits", drop=True)

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-import xarray as xr
 
 from common.options import Options, Size
 from jaxgibbs import datasets, flow, networks
@@ -56,20 +55,12 @@ def round_steps(epochs: int, per_epoch: int) -> np.ndarray:
 
 def sweep(
     options: Options, name: str, net: networks.Network, train: Any, size: Size, **settings: Any
-) -> xr.Dataset:
-    """A sweep that goes on from where it last stopped."""
+) -> Any:
+    """A sweep that goes on from where it last stopped. Scripts that use one name share it."""
     print(f"{name}: {size.seeds} seeds, {size.epochs} epochs", flush=True)
     checkpoint = options.resume / f"{name}-{size.seeds}-seeds-{size.epochs}-epochs"
     return flow.sweep(KEY, net, train, **size._asdict(), checkpoint=checkpoint, **settings)
 
 
-def trained(
-    seed: Any, net: networks.Network, train: Any, size: Size, **settings: Any
-) -> tuple[networks.Variables, jax.Array]:
-    """The variables and the training accuracy at the end of one of a sweep's seeds."""
-    last = size.epochs * flow.steps_per_epoch(len(train[0]), settings["batch_size"])
-    key = jax.random.fold_in(KEY, seed)
-    variables, history = flow.run(
-        key, net, train, epochs=size.epochs, measure_at=[last], **settings
-    )
-    return variables, history.accuracy[0, 0]
+def of_seed(variables: networks.Variables, seed: int) -> networks.Variables:
+    return jax.tree.map(lambda leaf: leaf[seed], variables)

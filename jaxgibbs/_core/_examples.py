@@ -77,13 +77,13 @@ def _columns(table: Any) -> list[Any]:
 def _require_in_range(x: np.ndarray, dtype: Any, name: str) -> None:
     """Refuses NaN, infinities, and numbers that JAX's narrower dtype would wrap or overflow."""
     limits: Any = jnp.finfo(dtype) if jnp.issubdtype(dtype, jnp.floating) else jnp.iinfo(dtype)
-    low, high = x.min(axis=0), x.max(axis=0)
-    if not (limits.min <= low.min() and high.max() <= limits.max):
+    if not (limits.min <= x.min() and x.max() <= limits.max):
         where = tuple(np.argwhere(~((limits.min <= x) & (x <= limits.max)))[0])
         found = "NaN" if np.isnan(x[where]) else f"{x[where]}, which is beyond {dtype},"
         raise ValueError(f"{name} hold {found} in example {where[0]}. Drop or replace such values.")
     if _reals.loses_digits(x):
-        _require_room_beside_offset(np.ravel(low).astype(float), np.ravel(high).astype(float), name)
+        low, high = (np.ravel(end(x, axis=0)).astype(float) for end in (np.min, np.max))
+        _require_room_beside_offset(low, high, name)
 
 
 def _require_room_beside_offset(low: np.ndarray, high: np.ndarray, name: str) -> None:

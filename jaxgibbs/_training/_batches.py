@@ -50,7 +50,7 @@ class Batches:
         self,
         update: Callable[[jax.Array, Examples, Carry], Carry],
         carry: Carry,
-        key: jax.Array,
+        key_of_epoch: Callable[[jax.Array], jax.Array],
         last: Any,
         start: Start | None = None,
         block: int = 1,
@@ -71,7 +71,7 @@ class Batches:
 
             def shuffled() -> jax.Array:
                 rows = jnp.arange(count, dtype=jnp.int32)
-                return jax.random.permutation(jax.random.fold_in(key, epoch), rows)
+                return jax.random.permutation(key_of_epoch(epoch), rows)
 
             def step(size: int, index: jax.Array, carry: Carry) -> Carry:
                 rows = jax.lax.dynamic_slice_in_dim(order, index * self.size, size)

@@ -24,6 +24,9 @@ class Keys(NamedTuple):
     measure: jax.Array
     optimizer: jax.Array
 
+    def of_epoch(self, epoch: jax.Array) -> jax.Array:
+        return jax.random.fold_in(self.order, epoch)
+
 
 class State(NamedTuple):
     """One run between two steps. The step number travels apart, since all runs share it."""

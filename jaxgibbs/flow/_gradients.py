@@ -31,7 +31,7 @@ def moments(loss: Callable[..., Any], params: Any, batches: Batches, key: jax.Ar
     wide = jnp.result_type(float)
     zeros = jax.tree.map(lambda p: jnp.zeros(p.shape, jnp.promote_types(p.dtype, wide)), params)
     blank = jnp.zeros(()), zeros, jax.tree.map(jnp.real, zeros)
-    (seen, mean, scatter), _ = batches.fold(add, blank, key, batches.per_epoch)
+    (seen, mean, scatter), _ = batches.fold(add, blank, lambda _: key, batches.per_epoch)
     return mean, jax.tree.map(lambda each: each / seen, scatter)
 
 

@@ -122,7 +122,7 @@ def _run(
 
     # Loops of fixed length, unlike a loop for each gap between measurements, can be differentiated.
     rows = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(steps), *leaf.shape)), blank)
-    (state, rows), _ = job.batches.fold(advance, (state, rows), state.keys.order, last_step)
+    (state, rows), _ = job.batches.fold(advance, (state, rows), state.keys.of_epoch, last_step)
     rows = record(last_step, state, rows)
     return state.evaluated, History(
         **vars(dataclasses.replace(rows, diverged=rows.diverged.any())),

@@ -105,12 +105,12 @@ def _train(
     shares = tempered.layout.by_weight(tempered.shares)
     pin = functools.partial(jax.tree.map, lambda leaf: jnp.where(shares == 0, 0, leaf))
 
-    def objective(key: jax.Array, variables: Variables, batch: Examples, _: Any) -> Any:
+    def objective(_: jax.Array, variables: Variables, batch: Examples, settings: Any) -> Any:
         field = pin(variables["params"])
         # A scale's divergence weighs temperature / share, which can be infinite. Multiplying its
         # whole gradient by the share keeps that finite, and moves no stationary point.
         damped = jax.tree.map(lambda a, b: b + shares * (a - b), field, stop_gradient(field))
-        weights = tempered.uncentered(gaussian.sample(key, damped.centered(prior)))
+        weights = tempered.uncentered(gaussian.sample(settings["noise"], damped.centered(prior)))
         loss = model.likelihood.loss(model.at(weights).outputs(batch.x), batch.y).mean()
         offset, stretch = field.offset * prior.precision_root, 2 * field.log_stretch
         divergence = (offset**2 + jnp.expm1(stretch) - stretch).sum() / 2
@@ -119,8 +119,18 @@ def _train(
     narrowing = jnp.minimum(jnp.log(initial_variance) / 2 + jnp.log(prior.precision_root), 0)
     start = {"params": pin(_MeanField(tempered.centered(model.weights), narrowing))}
     trainer = _step.Trainer(objective, optimizer, "highest")
-    state = trainer.start(key, lambda _: start, {})
-    state, _ = batches.fold(trainer.update, state, state.keys.order, epochs * batches.per_epoch)
+
+    def keys_of(epoch: jax.Array) -> jax.Array:
+        """One for the order of the examples, and one for the draws."""
+        return jax.random.split(jax.random.fold_in(key, epoch))
+
+    def update(step: jax.Array, batch: Examples, state: _step.State) -> _step.State:
+        epoch, index = divmod(step, batches.per_epoch)
+        settings = {"noise": jax.random.fold_in(keys_of(epoch)[1], index)}
+        return trainer.update(step, batch, state._replace(settings=settings))._replace(settings={})
+
+    state, last = trainer.start(key, lambda _: start, {}), epochs * batches.per_epoch
+    state, _ = batches.fold(update, state, lambda epoch: keys_of(epoch)[0], last)
     found = pin(state.evaluated["params"]).centered(prior)
     require(
         jnp.isfinite(found.mean) & jnp.isfinite(jnp.log(found.precision_root**2)),

@@ -47,7 +47,9 @@ def advance(job: Job, states: State, first: Any, last: Any, resumed: Any, *, mes
 
 def advance_one(block: int, job: Job, state: State, first: Any, last: Any, resumed: Any) -> State:
     start, bare = Start(first, state.order, ~resumed), state._replace(order=None)
-    state, order = job.batches.fold(job.trainer.update, bare, state.keys.order, last, start, block)
+    state, order = job.batches.fold(
+        job.trainer.update, bare, state.keys.of_epoch, last, start, block
+    )
     return state._replace(order=order)
 
 
