@@ -35,8 +35,11 @@ nav:
   - Measure information:
       - command.md
       - sweeps.md
+      - studies.md
       - models.md
+      - tasks.md
       - data.md
+      - streams.md
       - estimators.md
       - trust.md
       - diagnostics.md

@@ -35,6 +35,19 @@ def from_idx(directory: PathLike) -> tuple[Split, Split | None]:
     Returns:
         `(train, test)`, where `test` is None if the set has no such files. Images have shape
         (examples, height, width, 1), and bytes are scaled to [0, 1]. Labels keep their values.
+
+    Examples:
+        A set of one white pixel, with the label 7:
+
+        >>> import tempfile
+        >>> files = {"images-idx3": (0x803, 1, 1, 1, 255), "labels-idx1": (0x801, 1, 7)}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     for name, (*header, value) in files.items():
+        ...         content = struct.pack(f">{len(header)}IB", *header, value)
+        ...         _ = Path(folder, f"train-{name}-ubyte").write_bytes(content)
+        ...     (x, y), test = from_idx(folder)
+        >>> x.tolist(), y.tolist()
+        ([[[[1.0]]]], [7])
     """
     return train_and_test(read(Path(directory).expanduser()), directory)
 

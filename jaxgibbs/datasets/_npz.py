@@ -26,6 +26,14 @@ def from_npz(path: PathLike, *, ignore: Iterable[str] = ()) -> tuple[Split, Spli
 
     Returns:
         `(train, test)`, each a `NumberedSplit`. `test` is None if the file has no test arrays.
+
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     np.savez(f"{folder}/pets.npz", x=np.eye(3), y=["dog", "cat", "dog"])
+        ...     train, test = from_npz(f"{folder}/pets.npz")
+        >>> train.y.tolist(), train.classes.tolist(), test
+        ([1, 0, 1], ['cat', 'dog'], None)
     """
     return train_and_test(read(Path(path).expanduser(), ignore), path)
 

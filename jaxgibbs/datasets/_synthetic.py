@@ -17,6 +17,9 @@ def synthetic(key: jax.Array) -> Split:
     The orientation carries 2 bits and the label 1 bit. Image `i` has orientation `i % 4` and
     label `i % 2`. The paper shows its ramp only as a picture, so the formula is ours.
 
+    Args:
+        key: draws the noise, of variance 0.1, that is added before each image is standardised.
+
     Returns:
         Images of shape (256, 32, 32, 1), each with mean 0 and variance 1, and their labels.
 

@@ -39,6 +39,9 @@ def collect(
         steps_per_epoch: how many steps make an epoch. A History knows its own.
         notes: JSON values to keep in the settings.
 
+    Returns:
+        A Dataset with the variables and axes that `sweep` gives.
+
     Examples:
         >>> from jaxgibbs import datasets, flow, networks
         >>> train, _ = datasets.load("synthetic")

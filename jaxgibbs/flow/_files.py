@@ -31,9 +31,22 @@ def save(result: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = 
 
     Of the processes that shared a sweep, only the first writes, so all can run one script.
 
+    Args:
+        result: a Dataset from `sweep`, `collect` or `combine`, or a selection from one.
+        path: the file, usually ending in `.nc`. Its folder is made if need be.
+        overwrite: whether to replace a file that exists.
+
     Raises:
         FileExistsError: if `path` exists and `overwrite` is False.
         OSError: if it cannot be written. Any earlier file is then untouched.
+
+    Examples:
+        >>> import xarray as xr
+        >>> result = xr.Dataset({"loss": ("seed", [0.5])}, attrs={"format_version": FORMAT_VERSION})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(result, f"{folder}/result.nc")
+        ...     load(f"{folder}/result.nc").identical(result)
+        True
     """
     if "format_version" not in result.attrs:
         raise ValueError(
@@ -67,6 +80,12 @@ def save(result: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = 
 
 def load(path: str | os.PathLike[str]) -> xr.Dataset:
     """Reads a saved result into memory, exactly as it was saved.
+
+    Args:
+        path: a file that `save` or the command wrote, in this or any earlier release.
+
+    Returns:
+        The Dataset. See `save` for an example.
 
     Raises:
         ValueError: if the file is damaged, is not a result, or has a newer format.

@@ -76,7 +76,7 @@ def run(
         likelihood: this and all further arguments are as in `sweep`.
 
     Returns:
-        The variables after the last epoch, and the `History`.
+        The variables after the last epoch, and the `History` of the measurements.
 
     Examples:
         >>> from jaxgibbs import datasets, networks

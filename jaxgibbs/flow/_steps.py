@@ -13,6 +13,13 @@ _MOST_STEPS = np.iinfo(np.int32).max - 1
 def steps_per_epoch(examples: int, batch_size: int | None) -> int:
     """The optimiser steps in one epoch. A last, smaller batch is a step of its own.
 
+    Args:
+        examples: the size of the training set.
+        batch_size: the examples in each step, or None for all of them.
+
+    Returns:
+        `ceil(examples / batch_size)`. For a stream, use `len(stream)` instead.
+
     Examples:
         >>> steps_per_epoch(60_000, 128), steps_per_epoch(256, None)
         (469, 1)
@@ -27,6 +34,13 @@ def log_steps(last_step: int, count: int = 50) -> np.ndarray:
     """`count` distinct steps from 0 to `last_step`, evenly spaced on a log scale, for `measure_at`.
 
     Where that spacing is finer than one step, every step is taken.
+
+    Args:
+        last_step: the epochs times `steps_per_epoch`.
+        count: how many steps to choose, at least 2.
+
+    Returns:
+        The steps in rising order, as an array of integers.
 
     Examples:
         >>> log_steps(1000, 5).tolist()

@@ -27,9 +27,12 @@ def mlp(
     variables have Flax's default names, `Dense_0`, `Dense_1`, ...
 
     Args:
-        widths: the units of each layer. The last is the output, with one unit per class.
+        widths: the units of each layer. The last is the output, with one unit per class or target.
         activation: applied to every layer but the last.
         initializer: draws the weights; LeCun truncated normal by default. Biases start at 0.
+
+    Returns:
+        A `Network` that computes `h_l = activation(h_(l-1) W_l + b_l)`, from `h_0 = x`.
 
     Examples:
         >>> net = mlp((96, 32, 10), activation=jax.nn.tanh)
@@ -62,6 +65,9 @@ def residual(depth: int, *, weight_variance: float = 0.1) -> Network:
     Args:
         depth: the number of weight matrices.
         weight_variance: of the independent normal weights that `init` draws.
+
+    Returns:
+        A `Network`.
 
     Examples:
         >>> net, x = residual(3, weight_variance=0), jnp.array([[1.0, 2.0]])

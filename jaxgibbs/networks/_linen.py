@@ -39,13 +39,16 @@ def from_linen(
     as `"Dense_1:in"`. A layer inside a `scan` has no single input, and is left out.
 
     Args:
-        module: an instance, whose `__call__` takes a batch of inputs.
+        module: an instance, whose `__call__` takes a batch of inputs: an array, or a pytree.
         train_kwargs: further arguments of `__call__` in training. A switch needs none if it is an
             argument or a field named `train`, `training`, `is_training`, `deterministic` or
             `use_running_average`. A field that freezes the statistics is never switched, and with
             `{}` no field that is set.
         eval_kwargs: the same for measuring, with dropout off and statistics fixed.
         logits: takes the module's output to its logits, if it returns something else.
+
+    Returns:
+        A `Network` whose variables are the module's own.
 
     Examples:
         >>> net = from_linen(nn.Sequential([nn.Dense(8), nn.relu, nn.Dense(2)]))

@@ -22,6 +22,17 @@ class Network(NamedTuple):
             another. `layers` is an `OrderedDict` of activations with `"logits"` last.
         train: optional `train(key, variables, x) -> (logits, variables)`, with dropout on and
             statistics updated. Without it, training uses `apply`.
+
+    Examples:
+        A linear model with two outputs:
+
+        >>> net = Network(
+        ...     init=lambda key, x: {"params": jax.random.normal(key, (x.shape[1], 2))},
+        ...     apply=lambda variables, x: OrderedDict(logits=x @ variables["params"]),
+        ... )
+        >>> x = jax.numpy.ones((5, 3))
+        >>> net.apply(net.init(jax.random.key(0), x), x)["logits"].shape
+        (5, 2)
     """
 
     init: Callable[[jax.Array, Any], Variables]

@@ -52,6 +52,9 @@ def from_nnx(
         eval_kwargs: as in `from_linen`.
         logits: as in `from_linen`.
 
+    Returns:
+        A `Network` whose variables are those that `nnx_variables` gives.
+
     Examples:
         >>> from flax import nnx
         >>> def make(rngs):

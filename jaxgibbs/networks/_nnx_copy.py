@@ -54,8 +54,17 @@ class Blueprint(NamedTuple):
 def nnx_variables(model: Any) -> Variables:
     """An NNX model's arrays as they are now, in the form that its adapted network takes.
 
-    They are plain dicts under `"params"`, `"batch_stats"` and, for any others, `"state"`. To put
-    them back, call `nnx.update(model, *variables.values())`.
+    Args:
+        model: an NNX module.
+
+    Returns:
+        Plain dicts under `"params"`, `"batch_stats"` and, for any other arrays, `"state"`. To put
+        them back, call `nnx.update(model, *variables.values())`.
+
+    Examples:
+        >>> from flax import nnx
+        >>> sorted(nnx_variables(nnx.Linear(3, 2, rngs=nnx.Rngs(0)))["params"])
+        ['bias', 'kernel']
     """
     from flax import nnx
 
