@@ -11,7 +11,7 @@ import optax
 import xarray as xr
 from scipy import special
 
-from jaxgibbs import flow, information, networks
+from jaxgibbs import datasets, flow, information, networks
 
 KEY = jax.random.key(0)
 # Shared objects let tests reuse each other's compiled programs.
@@ -49,6 +49,15 @@ EVERYTHING = {
 def small_sweep(**changes):
     options = SMALL | {"seeds": 5, "group_size": 2, "progress": False}
     return flow.sweep(KEY, NET, TRAIN, **options | changes)
+
+
+IN_TWO = [(TRAIN[0][at::2], TRAIN[1][at::2]) for at in range(2)]
+
+
+def streamed_grid(loader):
+    study = {"optimizer": optax.adam, "grid": {"learning_rate": [0.01, 0.1]}, "seeds": 3}
+    options = {"epochs": 3, "return_variables": True, "progress": False}
+    return flow.sweep(KEY, NET, datasets.batches(loader), **study, **options)
 
 
 def assert_same_steps(shorter, part_of_longer):

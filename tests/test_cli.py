@@ -266,3 +266,25 @@ def test_posterior_prints_both_scores_and_draws_a_figure():
 def test_posterior_refuses_a_structure_too_large_before_training(monkeypatch):
     monkeypatch.delattr(flow, "run")
     assert_refused("posterior --structure dense --widths 1000,2", 'Use structure="kernel"')
+
+
+def test_several_learning_rates_are_one_grid_with_a_paired_comparison():
+    np.savez("blobs.npz", x=X, y=Y)
+    outcome = jaxgibbs(
+        "flow --data blobs.npz --widths 7,5,3 --activation tanh --batch-size 16 --epochs 3 "
+        "--seeds 5 --learning-rate 0.02,0 --learning-rate 0.001 --quiet -o rates"
+    )
+    assert (outcome.exit_code, outcome.stderr) == (0, "")
+    saved = flow.load("rates.nc")
+    assert saved.learning_rate.values.tolist() == [0.02, 0, 0.001]
+    stuck = saved.never_learned.sel(learning_rate=0).sum().item()
+    assert f"Learning rate 0\n{stuck} of 5 seeds never learned" in outcome.stdout
+    change = saved.accuracy[1, :, -1, 0].mean() - saved.accuracy[0, :, -1, 0].mean()
+    assert re.search(rf"train +0 +{change:.4f} +-0.\d+ to \S+ +5", outcome.stdout)
+
+    flow.save(flow.combine({8: saved, 32: saved}, "hidden"), "both.nc")
+    assert_refused("plot both.nc", "--select learning_rate=0.02")
+    assert_refused("plot both.nc --select hidden=9", "no label '9'")
+    assert jaxgibbs("plot both.nc --select hidden=8").exit_code == 0
+    for rates, message in [("0,01", "decimal point"), ("fast", "decimal point"), ("1,1", "twice")]:
+        assert_refused(f"flow --learning-rate {rates}", message)

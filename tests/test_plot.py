@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from jaxgibbs import information, plot, posterior
 
@@ -173,3 +174,53 @@ def test_names_stay_text(full_result):
         figure.canvas.draw()
         legend = figure.legends[0] if figure.legends else figure.axes[0].get_legend()
         assert [text.get_text() for text in legend.get_texts()][:2] == names["layer"]
+
+
+@pytest.fixture
+def grid(result):
+    """Two cells. In the second, seed 0 diverged and seeds 1 and 2 never learned."""
+    other = result.copy(deep=True).assign(loss=2 * result.loss)
+    other.diverged[0], other.never_learned[1:3] = True, True
+    return xr.concat([result, other], xr.DataArray([0.001, 0.01], dims="rate", name="rate"))
+
+
+def test_a_hue_has_a_colour_and_a_count_for_each_label(grid):
+    ax = plot.loss_curves(grid, hue="rate").axes[0]
+    assert [text.get_text() for text in ax.get_legend().texts] == [
+        "0.001",
+        "0.01 (1 diverged, 2 never learned)",
+        "train",
+        "test",
+    ]
+    drawn = [line for line in ax.lines if len(line.get_xdata())]
+    assert [(line.get_color(), line.get_marker()) for line in drawn] == [
+        (color, marker) for color in ("C0", "C1") for marker in "os"
+    ]
+    assert_allclose(drawn[3].get_ydata(), grid.loss[1, 1:, :, 1].mean("seed"), rtol=1e-6)
+    single = plot.loss_curves(grid.sel(rate=0.01)).axes[0].get_legend()
+    assert single.get_title().get_text() == "4 seeds (1 diverged, 2 never learned)"
+
+
+def test_every_figure_takes_a_hue(grid, full_result):
+    for draw in [*PANELS, plot.overview, plot.estimator_comparison]:
+        draw(grid, hue="rate").canvas.draw()
+    assert (
+        plot.information_curves(full_result, "i_y", hue="estimator").axes[0].get_title()
+        == "train split"
+    )
+    assert plot.diagnostic_curves(full_result, "r_same", hue="layer").axes
+    with pytest.raises(ValueError, match="hue='rate'"):
+        plot.loss_curves(grid)
+    with pytest.raises(ValueError, match="hue must be one of"):
+        plot.loss_curves(grid, hue="width")
+
+
+def test_a_band_can_be_the_confidence_interval_of_the_mean(result):
+    train = result.sel(split="train")
+    (band,) = plot.loss_curves(train, band="confidence").axes[0].collections
+    corners = band.get_paths()[0].vertices
+    expected = stats.ttest_1samp(train.loss[:, -1], 0).confidence_interval()
+    assert_allclose(np.unique(corners[corners[:, 0] == 3, 1]), expected, rtol=1e-5)
+    assert not plot.loss_curves(train, band=None).axes[0].collections
+    with pytest.raises(ValueError, match="band must be"):
+        plot.loss_curves(train, band="sd")

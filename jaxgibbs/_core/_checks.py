@@ -39,6 +39,11 @@ def as_array(value: Any) -> Any:
     return value if isinstance(value, jax.Array) else np.asarray(value)
 
 
+def on_host(array: Any) -> Any:
+    """Under a trace, work on a concrete JAX array is traced too, but work on NumPy's is not."""
+    return array if is_traced(array) else np.asarray(array)
+
+
 def _from_pandas(table: Any) -> np.ndarray:
     """NumPy would make Python objects of booleans beside numbers, and of nullable columns."""
     dtypes = list(table.dtypes) if table.ndim == 2 else [table.dtype]

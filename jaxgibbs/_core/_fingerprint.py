@@ -12,10 +12,17 @@ from jaxgibbs._core import _checks, _jaxprs
 
 
 class Fingerprint(NamedTuple):
-    """`complete` is False if part of the work is outside the program, as in a Python callback."""
+    """What a function computes.
+
+    Attributes:
+        checksum: of its program, from which the arguments that it does not read are dropped.
+        complete: False if part of the work is outside the program, as in a Python callback.
+        reads: which of the arguments' leaves are left.
+    """
 
     checksum: str
     complete: bool
+    reads: list[int]
 
 
 def of_array(array: Any) -> str:
@@ -41,13 +48,13 @@ def of_function(function: Callable[..., Any], *arguments: Any) -> Fingerprint:
     try:
         text = traced.lower(lowering_platforms=("cpu",)).as_text()
     except NotImplementedError:  # a kernel that exists only for an accelerator
-        return Fingerprint("", complete=False)
+        return Fingerprint("", False, [])
     checksum = _checksum_of_module(text)
     # JAX may make arguments of large constants, whose values are then not in the text.
     if "jax.const" in text:
         constants = map(of_array, _jaxprs.constants(traced.jaxpr))
         checksum = _checksum(" ".join([checksum, *constants]).encode())
-    return Fingerprint(checksum, complete=not calls_python)
+    return Fingerprint(checksum, not calls_python, _jaxprs.arguments_read(traced.jaxpr))
 
 
 def of_trace(function: Callable[..., Any], *arguments: Any) -> str:

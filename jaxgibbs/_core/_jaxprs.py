@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.extend.core as jax_core
+from jax.interpreters import partial_eval
 
 # Calls that change nothing about what is computed. Their names differ between versions of JAX.
 _TRANSPARENT = ("jit", "pjit", "closed_call", "remat", "remat2", "checkpoint")
@@ -53,6 +54,13 @@ def needed(jaxpr: Any) -> list[Any]:
             wanted.update(variables_of(equation.invars))
             equations.append(equation)
     return equations[::-1]
+
+
+def arguments_read(closed: Any) -> list[int]:
+    """The places of the arguments on which an output depends, through loops and calls too."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    _, read = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    return [place for place, is_read in enumerate(read) if is_read]
 
 
 def dependents(equations: Iterable[Any], sources: Iterable[Any]) -> set[Any]:

@@ -38,7 +38,8 @@ class Likelihood:
         """Checked, and in the form that `loss` takes. They stay on the host, if they are there."""
         # A list holds the targets one by one, and a tuple holds several arrays.
         examples = len(y) if isinstance(y, list) else None
-        return _examples.checked_tree(y, examples, f"The {split} targets", finite=False)
+        y = _examples.checked_tree(y, examples, f"The {split} targets", finite=False)
+        return jax.tree.map(_checks.on_host, y)
 
     def augmented(self, y: Any, shape: Shape) -> Any:
         """The same for the traced targets that an augmentation returns."""
@@ -54,7 +55,11 @@ class Likelihood:
 
     def kept(self, y: Any) -> Any:
         """Which labels are not ignored, or None for all."""
-        return None
+        return (
+            y != self.ignore_label
+            if self.ignore_label is not None and hasattr(y, "dtype")
+            else None
+        )
 
     def is_wrong(self, y: Any) -> Any:
         """Whether `targets` has marked a traced target that it could not refuse."""
@@ -97,12 +102,13 @@ class Categorical(Likelihood):
                 f'takes likelihood="bernoulli". Or give it two logits: {ADVICE_FOR_ONE_OUTPUT}'
             )
         if positions:
-            y = _checks.as_array(y)
+            y = _checks.on_host(_checks.as_array(y))
             if y.shape[1:] not in [(*positions,), (*positions, 1), shape]:
                 raise ValueError(
                     f"{name} have shape {y.shape}, but each example's logits have shape {shape}. "
                     f"Give one label for each position, in shape {('examples', *positions)}, or "
-                    "pool the logits over the positions in the model."
+                    "pool the logits over the positions in the model. The classes must be the "
+                    "logits' last axis: move them there with the adapter's logits=."
                 )
             y = y.reshape(-1, *y.shape[len(shape) :])
         limit = f"the output layer of width {width}"
@@ -110,14 +116,20 @@ class Categorical(Likelihood):
         return indices.reshape(-1, *positions)
 
     def augmented(self, y: Any, shape: Shape) -> Any:
-        if not jnp.issubdtype(jnp.result_type(y), jnp.floating):
+        if not hasattr(y, "dtype"):
+            raise TypeError(
+                f"augment must return its labels as one array, not as a {type(y).__name__}. "
+                "To mix labels, return the mixture of their one-hot rows."
+            )
+        if not _are_probabilities(y):
             return self.targets(y, shape, "augmented")
         if y.shape[1:] != shape:
             raise ValueError(
                 f"augment returned fractional labels of shape {y.shape}. To mix labels, return "
                 f"probabilities in the logits' shape, from jax.nn.one_hot(y, {shape[-1]})."
             )
-        return y
+        # A padding token may be one of the classes, and then has a one-hot row like any other.
+        return y if self.ignore_label is None else jnp.where(_is_class(y, self.ignore_label), 0, y)
 
     def loss(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         if _are_probabilities(y):
@@ -131,7 +143,7 @@ class Categorical(Likelihood):
     def kept(self, y: Any) -> Any:
         if self.ignore_label is None:
             return None
-        # The one-hot row of an ignored label holds only zeros.
+        # The row of an ignored label holds only zeros.
         return (y != 0).any(axis=-1) if _are_probabilities(y) else y != self.ignore_label
 
     def is_wrong(self, y: Any) -> Any:
@@ -186,7 +198,7 @@ class _Elementwise(Likelihood):
     """One target for each output. An example's loss is the sum over them."""
 
     def targets(self, y: Any, shape: Shape, split: str) -> Any:
-        y = _examples.host_rows(y, f"The {split} targets")
+        y = _checks.on_host(_examples.host_rows(y, f"The {split} targets"))
         ours, theirs = ([size for size in each if size > 1] for each in (shape, y.shape[1:]))
         # A flat output may stand for an image, as in an autoencoder.
         if ours != theirs and (len(shape) != 1 or shape[0] != math.prod(theirs)):
@@ -206,9 +218,6 @@ class _Elementwise(Likelihood):
     def losses(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         rows = y.shape[: 1 + self.positions(y.shape[1:])]
         return self.loss(outputs.reshape(*rows, -1), y.reshape(*rows, -1))
-
-    def kept(self, y: Any) -> Any:
-        return None if self.ignore_label is None else y != self.ignore_label
 
 
 @jax.tree_util.register_static
@@ -303,6 +312,10 @@ NAMED: dict[str | None, type[Likelihood]] = {
 
 def _are_probabilities(y: Any) -> bool:
     return jnp.issubdtype(y.dtype, jnp.floating)
+
+
+def _is_class(probabilities: jax.Array, label: int) -> jax.Array:
+    return jax.lax.broadcasted_iota(int, probabilities.shape, probabilities.ndim - 1) == label
 
 
 def _weights(kept: Any, y: jax.Array) -> jax.Array:

@@ -32,10 +32,15 @@ def given(function: Any, settings: Settings, positional: int) -> Callable[..., A
             return function(*arguments, **{name: settings[name] for name in names})
         except jax.errors.JAXTypeError as error:
             raise TypeError(
-                f"A function that takes {sorted(names)} from the grid needs a plain Python number, "
-                "but all cells share one program, so it gets a traced array. Use arithmetic or "
-                "jnp.where on it. For a setting that changes a shape or a branch, run one sweep "
-                "for each value, and join them with flow.combine."
+                f"A function needs a plain Python number for one of {sorted(names)}, as optax's "
+                "schedules do for their lengths. But all cells share one program, so it "
+                "gets a traced array. Use arithmetic or jnp.where on it. Or run one sweep for "
+                "each value, and join them with flow.combine."
             ) from error
+        except Exception as error:
+            error.add_note(
+                f"The function was given {sorted(names)} from the grid, as traced arrays."
+            )
+            raise
 
     return call

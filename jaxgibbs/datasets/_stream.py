@@ -104,6 +104,10 @@ def batches(loader: Iterable[Any] | Callable[..., Iterable[Any]]) -> Stream:
             f"Each batch must be a pair (x, y), but the first is a {type(firsts[0]).__name__}. "
             "Map the loader, as in lambda: ((each['image'], each['label']) for each in loader)."
         )
+    if isinstance(firsts[0][1], int | float | str) or getattr(firsts[0][1], "shape", None) == ():
+        raise ValueError(
+            "The loader gives single examples. Batch them first, as a DataLoader does."
+        )
     return Stream(start, length, firsts[0])
 
 

@@ -57,10 +57,19 @@ def combine(results: Mapping[Any, xr.Dataset], axis: str) -> xr.Dataset:
     # An axis that one of them has lost to a selection comes back, with its one label.
     axes = list(dict.fromkeys(name for each in results.values() for name in each.dims))
     parts = [_with_own_settings(_with_axes(*each, axes, results)) for each in results.items()]
+    # A probe's own axes have no labels, and may differ in length.
+    parts = [
+        each.assign_coords(
+            {
+                n: np.arange(size, dtype=np.int32)
+                for n, size in each.sizes.items()
+                if n not in each.coords
+            }
+        )
+        for each in parts
+    ]
     labels = {
-        name: _merged([each[name].values for each in parts if name in each.coords])
-        for name in axes
-        if any(name in each.indexes for each in parts)
+        name: _merged([each[name].values for each in parts if name in each.coords]) for name in axes
     }
     parts = [
         each.reindex({n: v for n, v in labels.items() if n in each.dims}, fill_value=_ABSENT)

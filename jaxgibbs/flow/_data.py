@@ -21,7 +21,7 @@ from jaxgibbs.networks._trial import passes_trial
 
 
 class Data(NamedTuple):
-    """A split that is a stream holds only its first batch, and has a feed for the rest.
+    """A split that is a stream has a feed. If it is `streamed`, it holds only its first batch.
 
     Attributes:
         variables: those that were given, or else the shapes of those that training will make.
@@ -59,7 +59,9 @@ def read(
         return shapes
 
     sources = [("train", train)] * (variables is None) + list(splits.items())
-    reader = Reader(net, init, *options[:2], sources, list(splits.items()))
+    reader = Reader(
+        net, init, options.likelihood, options.ignore_label, sources, list(splits.items())
+    )
     plan = make_plan(reader, reader.shapes(reader.x, sources[0][0]), options)
 
     def one(name: str, data: Any, *, measured: bool) -> tuple[Split, Feed | None]:
@@ -68,7 +70,7 @@ def read(
             return check(data, streamed=False), None
         known_tokens = _token_check(plan, variables, name)
         feed = Feed(name, data, lambda batch: known_tokens(check(batch, streamed=True)))
-        return (feed.first, feed) if plan.streams or not measured else (feed.whole(), None)
+        return feed.first if plan.streams or not measured else feed.whole(), feed
 
     training, train_feed = (
         (None, None) if variables is not None else one("train", train, measured=False)

@@ -66,6 +66,14 @@ def checked_axes(grid: Any, functions: Mapping[str, Any]) -> dict[str, np.ndarra
                 f"They take {taken}. {advice}"
             )
     if callable(optimizer) and not _optimizers.is_optimizer(optimizer):
+        for name, parameter in inspect.signature(optimizer).parameters.items():
+            takers = [option for option, names in taken.items() if name in grid and name in names]
+            if len(takers) > 1 and parameter.default is not parameter.empty:
+                raise ValueError(
+                    f"The grid's {name!r} is taken by {takers[-1]}, but would also replace the "
+                    f"optimiser's own {name}={parameter.default!r}. Give it another name. If you "
+                    "mean both, make the optimiser in a function of yours that requires it."
+                )
         try:
             inspect.signature(optimizer).bind(**dict.fromkeys(grid.keys() & taken["optimizer"]))
         except TypeError as error:

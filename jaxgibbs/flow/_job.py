@@ -206,6 +206,8 @@ def make_job(
         # Left to itself, JAX multiplies float32 with 10 bits on a GPU and 7 on a TPU.
         precision=jax.config.jax_default_matmul_precision or "highest",  # type: ignore[attr-defined]
     )
+    if measuring.loss is not None:
+        job.plan.require_ignoring(data.variables, data.train, grid.settings(0))
     calls = job.calls(key, dict(data.variables), of_net=not isinstance(net, ModuleNetwork))
     return dataclasses.replace(job, plan=job.plan.as_of_now(calls)), data
 

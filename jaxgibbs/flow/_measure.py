@@ -1,5 +1,6 @@
 """One measurement, for a user's own training loop."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._observe import Subject, Totals
 from jaxgibbs.flow._plan import Function, Measuring, Plan
 from jaxgibbs.flow._splits import Split
+from jaxgibbs.information._class_order import saves_memory
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import ModuleNetwork, require_params
 
@@ -92,10 +94,15 @@ def measure(
     if not isinstance(net, ModuleNetwork):
         calls.append(("the network", net.apply, variables, split.x))
     if loss is not None:
+        plan.require_ignoring(variables, split, {})
         calls.append(("the loss", loss, outputs.update(dtype=jnp.result_type(float)), split.y))
     plan = plan.as_of_now(calls)._replace(batch_size=_checks.whole_number(batch_size, "batch_size"))
+    widest = max(layer.width for layer in plan.layers)
+    if plan.streams and not saves_memory(split.count or 0, split.num_classes, widest):
+        # Nothing needs the count, and each new amount of padding would be compiled for.
+        split = dataclasses.replace(split, count=None)
     subject, totals = Subject(key, variables, {}), None
-    for batch in read.feeds["data"].epoch() if read.feeds else ():
+    for batch in read.feeds["data"].epoch() if split.streamed else ():
         # Copied, since a loader may reuse its buffers. Waiting keeps one batch ahead at most.
         batch = jax.tree.map(jnp.array, batch)
         totals = _add_batch(subject, jax.block_until_ready(totals), batch, split.y, plan=plan)

@@ -25,7 +25,8 @@ class Measurement:
         diagnostics: by name, each diagnostic's values over the layers, and each probe's value.
         diverged: whether a weight or the loss is not finite. All of the above are then NaN.
         ceilings: in bits. `log_units` is over the layers, and the last two over (layer, estimator).
-        chance: the loss, accuracy or rmse of the best prediction that ignores the input.
+        chance: the likelihood's loss, the accuracy or the rmse of the best constant prediction.
+        log_loss: the likelihood's own loss, if `loss` is yours; otherwise None.
         layers: the names along the layer axis.
         widths: the units of those layers.
         estimators: the names along the estimator axis.
@@ -44,6 +45,7 @@ class Measurement:
     diverged: jax.Array
     ceilings: information.Ceilings
     chance: dict[str, jax.Array]
+    log_loss: jax.Array | None
     layers: tuple[str, ...] = dataclasses.field(metadata=STATIC)
     widths: tuple[int, ...] = dataclasses.field(metadata=STATIC)
     estimators: tuple[str, ...] = dataclasses.field(metadata=STATIC)

@@ -13,6 +13,7 @@ from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._reals import TwoParts
 from jaxgibbs._core._sums import chunk_rows, map_over_chunks, sum_over_chunks
 from jaxgibbs._training._batches import Batches
+from jaxgibbs._training._loss import mean_loss
 from jaxgibbs._training._settings import Settings
 from jaxgibbs.flow import _gradients, _names
 from jaxgibbs.flow._functions import is_ours
@@ -56,7 +57,13 @@ def summarize(plan: Plan, subject: Subject, split: Split, like: Any) -> Totals:
         if in_chunks:
             mean, count = plan.mean_loss(outputs, chunk.y, subject.settings)
             loss = TwoParts.of(jnp.where(count > 0, mean * count, 0)), TwoParts.of(count)
-        sums = plan.likelihood.sums(outputs.astype(float), chunk.y, like, plan.positions)
+        # A stream's outputs may differ in length, unless measuring them has fixed their shape.
+        varies = split.streamed and plan.layers[-1].name != "logits"
+        pooled = max(plan.positions, (outputs.ndim - 2) * varies)
+        sums = plan.likelihood.sums(outputs.astype(float), chunk.y, like, pooled)
+        if plan.loss is not None and plan.likelihood_name is not None:
+            mean, count = mean_loss(plan.likelihood, None, outputs, chunk.y)
+            sums |= {"log_loss": mean * count, "log_loss_terms": count}
         view = _view(plan, subject, chunk, layers.copy, labelings, whole=False)
         kept = True if chunk.kept is None else chunk.kept.ravel()
         return Totals(
@@ -85,9 +92,8 @@ def observe(
         else:
             loss = totals.loss[0].value / totals.loss[1].value
         found = [o.finish(t, whole) for o, t in zip(plan.observers, totals.observed, strict=True)]
-    scores, chance = plan.likelihood.scores({n: each.value for n, each in totals.scores.items()})
-    if plan.loss is not None:
-        chance.pop("loss", None)
+    sums = {name: each.value for name, each in totals.scores.items()}
+    scores, chance = plan.likelihood.scores(sums)
 
     diagnostics: dict[str, jax.Array] = {}
     axes = {}
@@ -118,6 +124,7 @@ def observe(
         diverged=~finite,
         ceilings=ceilings,
         chance=chance,
+        log_loss=sums["log_loss"] / sums["log_loss_terms"] if "log_loss" in sums else None,
         layers=tuple(layer.name for layer in plan.layers),
         widths=tuple(layer.width for layer in plan.layers),
         estimators=tuple(each.name for each in plan.estimators),

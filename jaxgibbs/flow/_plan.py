@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxgibbs import information
 from jaxgibbs._core import _checks, _fingerprint
 from jaxgibbs._training import _likelihood, _settings
-from jaxgibbs._training._loss import mean_loss
+from jaxgibbs._training._loss import mean_loss, require_ignoring
 from jaxgibbs.flow import _observers
 from jaxgibbs.flow._functions import describe
 from jaxgibbs.flow._grid import POSITIONAL
@@ -88,6 +88,10 @@ class Plan(NamedTuple):
         """With the number of examples or positions that it is the mean of."""
         return mean_loss(self.likelihood, self.own_loss(settings), outputs, y)
 
+    def require_ignoring(self, variables: Any, split: Any, settings: _settings.Settings) -> None:
+        shape = jax.eval_shape(self.net.apply, variables, split.x)["logits"].shape
+        require_ignoring(self.likelihood, self.own_loss(settings), shape, split.y)
+
     def width(self, name: str, shape: tuple[int, ...]) -> int:
         return 2 if self.one_logit and name == "logits" else math.prod(shape[1 + self.positions :])
 
@@ -115,7 +119,8 @@ class Plan(NamedTuple):
 
 def make_plan(reader: Reader, shapes: dict[str, tuple[int, ...]], options: Measuring) -> Plan:
     """Checks the options against the layers' shapes, without computing anything."""
-    *_, loss, layers, estimators, baseline, diagnostics, probes = options
+    loss, estimators, baseline = options.loss, options.estimators, options.baseline
+    diagnostics, probes = options.diagnostics, options.probes
     _checks.require_function_or_none(loss, "loss", "loss(outputs, targets)")
     if options.likelihood is None and loss is None:
         raise TypeError("With likelihood=None there is no loss. Pass loss=loss(outputs, targets).")
@@ -142,7 +147,7 @@ def make_plan(reader: Reader, shapes: dict[str, tuple[int, ...]], options: Measu
         else (),
         probes=_named(_observers.Probe, probes, "probes") if probes else (),
     )
-    chosen = _chosen_layers(layers, shapes, reader.positions)
+    chosen = _chosen_layers(options.layers, shapes, reader.positions)
     places = [(name, depth) for depth, name in enumerate(shapes) if name in chosen]
     return plan._replace(layers=tuple(Layer(n, d, plan.width(n, shapes[n])) for n, d in places))
 

@@ -69,6 +69,7 @@ def dataset(
     elif settings["likelihood"] == "gaussian":
         labels["loss"]["long_name"] = "negative log-likelihood"
     own_axes = dict(table.axes)
+    chance = {n: each for n, each in table.chance.items() if n != "loss" or not settings["loss"]}
 
     def variable(name: str, values: Any) -> tuple[Any, ...]:
         axes = AXES[: values.ndim]
@@ -78,7 +79,9 @@ def dataset(
 
     measured = {name: getattr(table, name) for name in labels} | table.diagnostics
     measured["diverged"] = table.diverged.any(axis=(1, 2))
-    measured["never_learned"] = _never_learned(table, steps) & ~measured["diverged"]
+    measured["never_learned"] = _never_learned(table, steps) & ~np.isnan(table.loss).any(
+        axis=(1, 2)
+    )
     labels |= {name: {"long_name": long} for name, long in _FLAG_NAMES.items()}
     variables = {name: variable(name, each) for name, each in measured.items() if each is not None}
     # These dtypes are the ones that NetCDF gives back.
@@ -93,7 +96,7 @@ def dataset(
         "estimator": np.array(table.estimators, object),
         **{n: np.array(own, object) for axes in own_axes.values() for n, own in axes if own},
         **{name: _constant(name, values) for name, values in table.ceilings._asdict().items()},
-        **{f"chance_{n}": _constant(f"chance_{n}", values) for n, values in table.chance.items()},
+        **{f"chance_{n}": _constant(f"chance_{n}", values) for n, values in chance.items()},
     }
     result = xr.Dataset(variables, coordinates, attrs)
     _warn(result, list(grid))
@@ -116,7 +119,12 @@ def _never_learned(table: Measurement, steps: np.ndarray) -> np.ndarray:
         return ~learned & (steps[-1] > 0)
     beats = []
     for name, chance in table.chance.items():
-        errors = getattr(table, name)[:, -1], chance[:, -1]
+        score = (
+            table.log_loss
+            if name == "loss" and table.log_loss is not None
+            else getattr(table, name)
+        )
+        errors = score[:, -1], chance[:, -1]
         own, of_chance = (1 - each for each in errors) if name == "accuracy" else errors
         beats.append(own <= (1 - _LEAST_GAIN) * of_chance)
     return ~np.any(beats, axis=(0, 2)) & (steps[-1] > 0)
@@ -143,14 +151,14 @@ def _warn(result: xr.Dataset, grid: list[str]) -> None:
         advice = "a lower learning rate may help."
         untrained = result.loss.isel(step=0).isnull().all(runs) & (result.step[0] == 0)
         if splits := result.split.values[untrained.values].tolist():
-            advice = f"the splits {splits} give NaN before any training, so check their inputs."
+            advice = f"the splits {splits} give NaN before any training: check inputs and loss."
         warnings.warn(
             f"{diverged} of {total} diverged and hold NaN, which means over seeds "
             f"skip. See result.diverged; {advice}",
             DivergenceWarning,
             stacklevel=4,
         )
-    learned = ~(result.never_learned | result.diverged)
+    learned = ~result.never_learned & result.loss.notnull().all(("step", "split"))
     if (result.never_learned.any("seed") & learned.any("seed")).any():
         warnings.warn(
             f"{int(result.never_learned.sum())} of {total} never learned, while others did, so a "
@@ -158,7 +166,9 @@ def _warn(result: xr.Dataset, grid: list[str]) -> None:
             RuntimeWarning,
             stacklevel=4,
         )
-    refused = (result.i_x.isnull() & ~result.diverged).any([*runs, "step", "split"])
+    refused = (result.i_x.isnull() & result.loss.notnull() & ~result.diverged).any(
+        [*runs, "step", "split"]
+    )
     for estimator in result.estimator.values[refused.any("layer").values]:
         layers = result.layer.values[refused.sel(estimator=estimator).values].tolist()
         warnings.warn(

@@ -77,6 +77,10 @@ class Reader:
         self.x = self._inputs(self._name, *_parts(*sources[0])[:2])
         self.variables = init(self.x)
         self.names = self._string_labels(sources)
+        if self.names is not None and not isinstance(ignore_label, str | None):
+            raise TypeError(
+                f"The labels are strings, so ignore_label={ignore_label} must be one too."
+            )
         self._classes: dict[str, np.ndarray] = {}
         levels = {name: self._level(name, data) for name, data in measured}
         found = set(levels.values()) - {None}
@@ -124,6 +128,11 @@ class Reader:
         rows = shape[: 1 + self.positions]
         kept = self._kept_targets(y, rows)
         if given is None:
+            if kept is None and self._ignore_label is not None:
+                raise ValueError(
+                    f"ignore_label cannot apply to the {name} targets, which are several arrays. "
+                    "Mask them in your loss, or give the split a third array of classes."
+                )
             num_classes = self.likelihood.num_classes(shape[1:])
             classes = self.likelihood.classes(y) if num_classes else np.zeros(rows, np.int32)
         else:
@@ -149,7 +158,7 @@ class Reader:
         shape = self.shapes(x, name)["logits"]
         if self.names is not None:
             text = _plain(y, f"The {name} labels")
-            ignored = text == str(self._ignore_label)
+            ignored = self._is_ignored(text)
             y = _places(self.names, np.where(ignored, self.names[0], text), f"The {name} labels")
             y = np.where(ignored, _IGNORED, y)
         y = self.likelihood.targets(y, shape[1:], name)
@@ -158,7 +167,14 @@ class Reader:
 
     def _kept_targets(self, y: Any, rows: tuple[int, ...]) -> Any:
         kept = self.likelihood.kept(y)
-        return None if kept is None else kept.reshape(*rows, -1).any(axis=-1)
+        if kept is None:
+            return None
+        # Without a likelihood, the targets need not have the positions' axes.
+        own = rows if kept.shape[: len(rows)] == rows else (rows[0], *[1] * len(rows[1:]))
+        return kept.reshape(*own, -1).any(axis=-1) & np.ones(rows, bool)
+
+    def _is_ignored(self, text: np.ndarray) -> np.ndarray:
+        return np.isin(text, [self._ignore_label] if isinstance(self._ignore_label, str) else [])
 
     def _given(self, name: str, y: Any, given: Any, shape: Any) -> tuple[np.ma.MaskedArray, Any]:
         """A third array with what is ignored masked, and the mask of what is not."""
@@ -207,7 +223,7 @@ class Reader:
             for name, data in sources
             for batch in _batches(data)
         )
-        return names[names != str(self._ignore_label)]
+        return names[~self._is_ignored(names)]
 
 
 def _chosen_likelihood(name: Any, ignore_label: Any) -> _likelihood.Likelihood:
@@ -215,6 +231,11 @@ def _chosen_likelihood(name: Any, ignore_label: Any) -> _likelihood.Likelihood:
         raise ValueError(f"likelihood must be one of {list(_likelihood.NAMED)}, but is {name!r}.")
     if isinstance(ignore_label, str):
         ignore_label = _IGNORED
+    elif isinstance(ignore_label, float) and np.isnan(ignore_label):
+        raise ValueError(
+            "ignore_label must be a whole number or a string. Mark missing targets with a number "
+            "that no target has, as by np.nan_to_num(y, nan=-999) and ignore_label=-999."
+        )
     elif ignore_label is not None:
         ignore_label = _checks.whole_number(ignore_label, "ignore_label", minimum=-(2**31))
     return _likelihood.NAMED[name](ignore_label=ignore_label)

@@ -57,11 +57,14 @@ class Feed:
                     yield self._like_the_first(self._read(batch))
                 index += 1
         except Exception as error:
-            cause = error if isinstance(error, ValueError | TypeError) else repr(error)
-            raise BatchError(
-                f"The {self.name} stream failed at batch {index} of epoch {number}, counting "
-                f"from 0: {cause}"
-            ) from error
+            raise self.failure(number, index, error) from error
+
+    def failure(self, epoch: int, index: int, error: Exception) -> BatchError:
+        cause = error if isinstance(error, ValueError | TypeError) else repr(error)
+        return BatchError(
+            f"The {self.name} stream failed at batch {index} of epoch {epoch}, counting from 0: "
+            f"{cause}"
+        )
 
     def from_step(self, step: int) -> Iterator[Split]:
         """Training's batches, without end."""
@@ -119,17 +122,29 @@ class Feed:
 class Blocks:
     """Stacks batches as they come. One block can be read ahead, while the device is busy."""
 
-    def __init__(self, batches: Iterator[Split]) -> None:
-        self._batches = batches
+    def __init__(self, feed: Feed, step: int | None) -> None:
+        """For training from that step, or with None for one pass of measuring."""
+        self._feed, self._taken = feed, step or 0
+        self._batches = feed.epoch() if step is None else feed.from_step(step)
         self._left_over: list[Split] = []
         self._ahead: list[Block | BatchError | None] = []
 
-    def take(self, most: int = _MOST_BATCHES) -> Block | None:
-        """The block that was read ahead, or else up to `most` batches. None at the end."""
+    def take(self, prepare: Callable[[Block], Any], most: int = _MOST_BATCHES) -> tuple[int, Any]:
+        """The number of batches in the next block, 0 at the end, and `prepare(block)`.
+
+        That is the block that was read ahead, or else one of up to `most` batches.
+        """
         self.read_ahead(most)
         if isinstance(block := self._ahead.pop(), BatchError):
             raise block
-        return block
+        if block is None:
+            return 0, None
+        try:
+            prepared = prepare(block)
+        except Exception as error:  # a new shape, which one of the user's functions cannot take
+            raise self._feed.failure(*divmod(self._taken, len(self._feed.stream)), error) from error
+        self._taken += int(block.filled)
+        return int(block.filled), prepared
 
     def read_ahead(self, most: int = _MOST_BATCHES) -> None:
         """An error waits until its block is taken, so that the work in hand is finished."""

@@ -201,11 +201,10 @@ def sweep(
         if return_variables and not cut_short:
             variables = _outcome.variables(groups, outcome, axes)
 
-    # Of a grid, only those seeds are kept that every cell has.
-    table, result = outcome.table, None
-    table = jax.tree.map(lambda each: each[: len(each) - len(each) % cells.cells], table)
-    if table.loss.size:
-        if table.loss.shape[:2] != (runs, len(steps)):
+    result = None
+    if outcome.table.loss.size:
+        table = _outcome.with_every_cell(outcome.table, cells.cells)
+        if outcome.table.loss.shape[:2] != (runs, len(steps)):
             steps, settings = steps[: table.loss.shape[1]], settings | {"interrupted": True}
         labels = steps, steps / per_epoch, job.split_names, axes
         result = _result.dataset(table, *labels, attributes(settings))

@@ -215,6 +215,7 @@ def _without_sown(
             without = _fingerprint.of_function(functools.partial(output, name), variables, x)
         except _MISSING_STATE:
             return True
-        return without != _fingerprint.of_function(functools.partial(output, None), variables, x)
+        whole = _fingerprint.of_function(functools.partial(output, None), variables, x)
+        return without.checksum != whole.checksum
 
     return {name: collection for name, collection in variables.items() if is_state(name)}

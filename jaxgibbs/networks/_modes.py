@@ -42,7 +42,8 @@ def call_kwargs(
     except TypeError as error:
         raise TypeError(
             f"{name} cannot be called on an input with the arguments {list(kwargs)}: {error}. "
-            f"Give the others that it needs in {option}."
+            f"Give the others that it needs in {option}. If they are further inputs, wrap it in a "
+            "model that takes them all as one tuple or dict."
         ) from None
     return kwargs
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Band = Literal["percentiles", "confidence"] | None
 _BAND_PERCENTILES, _CONFIDENCE = (10, 90), 0.95
+_WIDEST_LINEAR = 100
 
 
 def information_curves(
@@ -73,6 +74,12 @@ def loss_curves(
     """Each split's loss against the epoch. The arguments are those of `information_curves`."""
     cells = _values.cells(result, hue)
     figure, ax = _curves(cells, "loss", hue, band, ax)
+    means = np.concatenate(
+        [each.data.loss.values.mean(axis=0).ravel() for each in _values.drawn(cells)]
+    )
+    # One run whose loss grew huge would flatten all others.
+    if np.nanmin(means) > 0 and np.nanmax(means) > _WIDEST_LINEAR * _first_loss(cells):
+        ax.set_yscale("log")
     name = result.loss.attrs.get("long_name", "cross-entropy")
     ax.set(ylabel=name if name == "loss" else f"{name} (nats)")
     _style.legend(ax, _style.caption(cells, hue, band))
@@ -147,7 +154,8 @@ def _curves(
             }
         ax.plot(epochs, by_seed.mean(axis=0), label=label, color=color, **marks)
         if band is not None:
-            ax.fill_between(epochs, *_band(by_seed, band), color=color, alpha=0.2, linewidth=0)
+            alpha = 0.1 if marker else 0.2
+            ax.fill_between(epochs, *_band(by_seed, band), color=color, alpha=alpha, linewidth=0)
     _style.add_keys(ax, cells, axis, hue)
     if scale := _style.log_scale(_style.epochs(cells)):
         ax.set_xscale("symlog", **scale)
@@ -155,6 +163,10 @@ def _curves(
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.set_xlabel("epoch")
     return figure, ax
+
+
+def _first_loss(cells: list[_values.Cell]) -> float:
+    return max(np.nanmax(cell.data.loss.values[:, 0]) for cell in _values.drawn(cells))
 
 
 def _band(by_seed: np.ndarray, band: Band) -> Any:

@@ -36,11 +36,12 @@ def overview(
     import matplotlib.pyplot as plt
 
     # Checked first, so that a wrong name leaves no empty figure open.
-    has_classes = _values.has_classes(_values.cells(result, hue, split=split, estimator=estimator))
+    cells = _values.cells(result, hue, split=split, estimator=estimator)
+    has_classes = _values.has_classes(cells)
     scores = [name for name in ("accuracy", "rmse") if name in result][:1]
     layout: Any = [["plane", "i_x", "i_y"], ["loss", *(scores or ["."]), "i_xbar"]]
     layout = layout if has_classes else [["i_x", "loss", *scores]]
-    size = 14 / 3 * len(layout[0]), 3.75 * len(layout)
+    size = 14 / 3 * len(layout[0]) + 2 * bool(hue), 3.75 * len(layout)
     figure, axes = plt.subplot_mosaic(layout, figsize=size, layout="constrained")
     options: dict[str, Any] = {"split": split, "estimator": estimator, "ceilings": ceilings}
     if has_classes:
@@ -52,6 +53,11 @@ def overview(
         accuracy_curves(result, hue=hue, band=band, ax=axes["accuracy"])
     if "rmse" in axes:
         diagnostic_curves(result, "rmse", hue=hue, band=band, ax=axes["rmse"])
+    if hue is not None:
+        # With a line for each label and layer, a legend inside a panel would cover them.
+        crowded = [axes[name] for name in (*_style.QUANTITIES, "plane") if name in axes]
+        title = _style.caption(cells, hue, band)
+        _share_legend(figure, crowded, title=title, loc="outside right upper", fontsize="small")
     return figure
 
 
@@ -76,7 +82,6 @@ def estimator_comparison(
     figure, grid = plt.subplots(
         len(rows), len(estimators), figsize=size, squeeze=False, layout="constrained"
     )
-    handles: dict[str, Any] = {}
     for estimator, column in zip(estimators, grid.T, strict=True):
         options: Any = {"split": split, "estimator": estimator, "hue": hue, "ceilings": ceilings}
         for row, ax in zip(rows, column, strict=True):
@@ -85,14 +90,19 @@ def estimator_comparison(
             else:
                 information_curves(result, row, **options, band=band, ax=ax)
             ax.set_title(estimator if row == rows[0] else "", parse_math=False)
-            ax.get_legend().remove()
-            for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
-                handles.setdefault(label, handle)
-    legend = figure.legend(
-        handles=list(handles.values()), loc="outside lower center", ncols=2 * len(estimators)
+    _share_legend(figure, grid.flat, loc="outside lower center", ncols=2 * len(estimators))
+    split_name = _style.literal(cells[0].data.split.item())
+    _style.restore_names(
+        [figure.suptitle(f"{split_name} split, {_style.caption(cells, hue, band)}")]
     )
-    title = figure.suptitle(
-        f"{_style.literal(cells[0].data.split.item())} split, {_style.caption(cells, hue, band)}"
-    )
-    _style.restore_names([*legend.get_texts(), title])
     return figure
+
+
+def _share_legend(figure: Figure, panels: Any, **options: Any) -> None:
+    handles: dict[str, Any] = {}
+    for ax in panels:
+        ax.get_legend().remove()
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
+            handles.setdefault(label, handle)
+    legend = figure.legend(handles=list(handles.values()), **options)
+    _style.restore_names([*legend.get_texts(), legend.get_title()])

@@ -148,6 +148,8 @@ def draw_ceilings(ax: Axes, cells: list[Cell], quantity: str, *, vertical: bool 
             else {"xy": (0, 0), "xytext": (3, 1), "ha": "left", "va": "bottom"}
         )
         text = names[0] if names else "estimator's limit"
+        if cells[0].label is not None and len(owners := set(highest.layer.values[layers])) == 1:
+            text += f" of {literal(owners.pop())}" * (text == "log units")
         ax.annotate(text, xycoords=line, textcoords="offset points", color=color, size=8, **place)
     # Zoomed in on a saturated estimate, its faint wiggles would pass for a finding.
     ax.update_datalim([(0, 0)], updatex=vertical, updatey=not vertical)

@@ -70,7 +70,11 @@ def cells(
     if hue is not None:
         parts = {n: result.isel({hue: i}) for i, n in enumerate(result[hue].values.tolist())}
     found = [_cell(label, part, wanted, labels) for label, part in parts.items()]
-    if not any(cell.data.seed.size for cell in found):
+    # After flow.combine, a label may be one that only another sweep has.
+    found = [cell for cell in found if cell.data.seed.size or cell.diverged]
+    if not found:
+        raise ValueError("The result holds only NaN: nothing to draw.")
+    if not drawn(found):
         total = sum(cell.diverged for cell in found)
         raise ValueError(f"All {total} seeds diverged: nothing to draw. Try a lower learning rate.")
     return found

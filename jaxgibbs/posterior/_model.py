@@ -14,6 +14,7 @@ from jaxgibbs._training._likelihood import Categorical, Normal
 from jaxgibbs.networks import Variables
 from jaxgibbs.networks._lookups import require_inside_tables
 from jaxgibbs.networks._network import checked_network, require_params
+from jaxgibbs.networks._probabilities import ADVICE_FOR_ONE_OUTPUT
 from jaxgibbs.networks._trial import passes_trial
 from jaxgibbs.posterior import _layout, _operations
 from jaxgibbs.posterior._layout import Layout
@@ -88,7 +89,11 @@ def _likelihood(name: Any, noise_variance: Any) -> Categorical | Normal:
         variance = 1.0 if noise_variance is None else noise_variance
         return Normal(_reals.cast(_reals.positive(variance, "noise_variance"), float))
     if name != "categorical":
-        raise ValueError(f'likelihood must be "categorical" or "gaussian", but is {name!r}.')
+        advice = f" For two classes, give the model two logits: {ADVICE_FOR_ONE_OUTPUT}"
+        raise ValueError(
+            f'A posterior\'s likelihood must be "categorical" or "gaussian", but is {name!r}.'
+            + advice * (name == "bernoulli")
+        )
     if noise_variance is not None:
         raise ValueError('noise_variance needs likelihood="gaussian".')
     return Categorical()

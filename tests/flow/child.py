@@ -21,7 +21,7 @@ if cluster:
 from jaxgibbs import flow  # noqa: E402
 from jaxgibbs.flow._checkpoint import _saver  # noqa: E402
 from jaxgibbs.flow._sweep import _devices, _groups, _interrupt  # noqa: E402
-from support import TEST, small_sweep  # noqa: E402
+from support import IN_TWO, TEST, small_sweep, streamed_grid  # noqa: E402
 
 
 def saving_all_the_time():
@@ -71,6 +71,13 @@ def two_hosts():
     resumed = small_sweep(seeds=11, checkpoint=saved)
     flow.save(resumed, mine / "resumed.nc")
     print("mean loss", float(resumed.loss.mean()))
+
+    study, variables = streamed_grid(lambda epoch: IN_TWO)
+    flow.save(study, mine / "study.nc")
+    print("mean weight", float(variables["params"]["Dense_0"]["kernel"].mean()))
+    with pytest.raises(flow.BatchError) as failed:
+        streamed_grid(lambda epoch: IN_TWO[: 2 - (epoch == 2 and process == 1)])
+    assert failed.value.result.step.values.tolist() == [0, 2, 4]
 
     with pytest.raises(ValueError, match="seeds: 11 then, 12 now"):
         small_sweep(seeds=12, checkpoint=saved)

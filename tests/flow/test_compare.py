@@ -52,6 +52,12 @@ def test_combinations_nest_and_take_other_variables_and_selections(parts, result
     assert mixed.width.dims == ("layer",)
 
 
+def test_a_probes_own_axis_may_differ_in_length(result):
+    parts = {n: result.assign(u=result.loss.expand_dims(u_axis_0=n, axis=-1)) for n in (2, 3)}
+    counts = flow.combine(parts, "units").u.count(["seed", "step", "split"])
+    assert counts.values.tolist() == [[40, 40, 0], [40, 40, 40]]
+
+
 def test_what_cannot_be_combined_is_named(result):
     for arguments, error, message in [
         (([result], "a"), TypeError, "a dict and a name"),

@@ -96,6 +96,9 @@ def identity(
         ("the optimizer's state", {"optimizer": optax.sgd(0.02)}),
         ("the network:", {"net": SOFT_SIGN}),
         ("loss: the cross-entropy then, given now", {"loss": optax.losses.multiclass_hinge_loss}),
+        ("ignore_label: None then, 0 now", {"ignore_label": 0}),
+        ("augment: none then", {"augment": lambda key, x, y: (x, y)}),
+        ("the 'train' split's labels", {"splits": {"train": (X, Y, Y > 0)}}),
         ("layers", {"layers": ["logits"]}),
         ("splits", {"splits": {"only": TRAIN}}),
         ("baseline", {"baseline": True}),
@@ -171,6 +174,7 @@ def with_key(seed):
     ("cause", "option", "make"),
     [
         ("the penalty", "penalty", unreached),
+        ("the augmentation", "augment", lambda v: lambda key, x, y: (v * x, y)),
         ("the probe 'mine'", "probes", lambda v: {"mine": unreached(v)}),
         *[
             ("the loss", "loss", functools.partial(one_weight_in_a_table, inside=inside))
@@ -277,6 +281,12 @@ def test_a_checkpoint_of_each_format_opens_whole_and_goes_on(version, tmp_path):
     xr.testing.assert_equal(resume(trust_checkpoint=False), found)
 
 
+def test_a_checkpoint_from_before_grids_answers_for_no_grid(tmp_path):
+    folder = shutil.copytree(FIXTURES / "checkpoint-2", tmp_path / "saved")
+    grid = {"optimizer": optax.adam, "grid": {"learning_rate": [0.02]}}
+    assert_refused(folder, "the grid: {} then", **EVERYTHING, **grid)
+
+
 def test_format_1_opens_without_the_index_that_a_bracket_in_its_path_cost_it(tmp_path):
     whole = FIXTURES / "checkpoint-1"
     [entry] = _store.newest(whole)
@@ -287,3 +297,26 @@ def test_format_1_opens_without_the_index_that_a_bracket_in_its_path_cost_it(tmp
         del manifest["sha256"][lost.relative_to(saved).as_posix()]
     (saved / "jaxgibbs.json").write_text(json.dumps(manifest))
     np.testing.assert_equal(_store.read(tmp_path, entry), _store.read(whole, entry))
+
+
+@pytest.mark.newest
+def test_reading_another_array_of_the_same_shape_is_noticed():
+    def reading(name):
+        net = networks.Network(
+            lambda key, x: {"params": {"a": jnp.ones((4, 3)), "b": jnp.ones((4, 3))}},
+            lambda variables, x: networks.Layers(logits=x @ sum(variables["params"].values())),
+        )
+        return identity(net, probes={"mine": lambda v, *_: v["params"][name].sum()})
+
+    assert _identity.compare(reading("a"), reading("a")) == ([], [])
+    [difference], _ = _identity.compare(reading("a"), reading("b"))
+    assert difference.startswith("the probe 'mine'")
+
+
+def test_ignoring_other_examples_is_noticed():
+    def ignoring(count):
+        classes = np.where((Y == 0) & (np.arange(50) < count), -1, Y)
+        return identity(splits={"own": (X, Y, classes)}, ignore_label=-1)
+
+    [difference], _ = _identity.compare(ignoring(10), ignoring(40))
+    assert difference.startswith("the 'own' split's labels")

@@ -16,7 +16,7 @@ import xarray as xr
 
 from jaxgibbs import flow
 from jaxgibbs.flow._checkpoint import _store
-from support import small_sweep
+from support import IN_TWO, small_sweep, streamed_grid
 
 CHILD = Path(__file__).with_name("child.py")
 PATIENCE = 240
@@ -127,6 +127,10 @@ def test_two_hosts_share_a_sweep_and_one_writes(start, tmp_path):
     for name, seeds in [("host-0/single", 1), ("host-0/own", 2), ("host-1/own", 3)]:
         found = flow.load(tmp_path / f"{name}.nc")
         xr.testing.assert_allclose(found, alone.isel(seed=slice(seeds)), atol=1e-4)
+    study, variables = streamed_grid(lambda epoch: IN_TWO)
+    xr.testing.assert_allclose(flow.load(tmp_path / "host-0/study.nc"), study, atol=1e-4)
+    weight = float(re.search("mean weight (.*)", second_out)[1])
+    assert weight == pytest.approx(variables["params"]["Dense_0"]["kernel"].mean().item(), abs=1e-5)
     # What two hosts saved, one can go on with.
     longer = small_sweep(seeds=11, epochs=4, checkpoint=tmp_path / "host-0/saved")
     xr.testing.assert_allclose(longer, small_sweep(seeds=11, epochs=4), atol=1e-4)

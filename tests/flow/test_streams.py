@@ -132,6 +132,9 @@ def test_a_stream_that_cannot_repeat_itself_trains_but_takes_no_checkpoint(tmp_p
     assert sweep(lambda: shuffled(next(passes))).step.size == 4
     with pytest.raises(ValueError, match=r"other batches each time.*checkpoint"):
         sweep(lambda: shuffled(next(passes)), checkpoint=tmp_path / "new")
+    splits = {"held": datasets.batches(lambda: shuffled(next(passes)))}
+    with pytest.raises(ValueError, match="held stream gives other batches"):
+        small_sweep(splits=splits, baseline=True, checkpoint=tmp_path / "new")
     assert not (tmp_path / "new").exists()
 
 
@@ -208,3 +211,27 @@ def test_what_is_no_stream_is_named(monkeypatch):
         flow.sweep(KEY, NET, TRAIN, optimizer=ADAM, epochs=1)
     with pytest.raises(TypeError, match="cannot read a stream"):
         flow.run(KEY, NET, datasets.batches(IN_ORDER), optimizer=ADAM, epochs=1, batch_size=None)
+
+
+def test_a_shape_that_a_users_function_cannot_take_is_a_bad_batch():
+    def augment(key, x, y):
+        return x.reshape(16, 4), y
+
+    with pytest.raises(flow.BatchError, match=r"batch 3 of epoch 0.*reshape") as error:
+        sweep(IN_ORDER, augment=augment, measure_at=[0, 2, 4])
+    assert error.value.result.step.values.tolist() == [0, 2]
+
+
+def test_a_regression_may_come_in_several_lengths():
+    def pooled(self, x):
+        self.sow("intermediates", "pooled", x.mean(axis=1))
+        return nn.Dense(4)(x)
+
+    net, batches = (
+        networks.from_linen(compact(pooled)),
+        [X[:20].reshape(4, 5, 4), X[20:].reshape(3, 10, 4)],
+    )
+    variables, stream = net.init(KEY, batches[0]), datasets.batches([(x, x) for x in batches])
+    found = flow.measure(net, variables, stream, likelihood="gaussian", layers=["pooled"])
+    errors = X @ variables["params"]["Dense_0"]["kernel"] - X
+    assert_allclose(found.rmse, np.sqrt((errors**2).mean()), rtol=1e-5)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import signal
 from collections import OrderedDict
 
 import jax
@@ -13,8 +14,8 @@ import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from jaxgibbs import _core, flow, networks
-from jaxgibbs.flow._sweep import _groups, _sizing
+from jaxgibbs import _core, flow, networks, plot
+from jaxgibbs.flow._sweep import _groups, _sizing, _wave
 from support import KEY, NET, SMALL, TRAIN, reference_layers, small_sweep
 
 X, Y = TRAIN
@@ -95,6 +96,19 @@ def test_a_grid_is_saved_resumed_and_split_into_waves(study, tmp_path, monkeypat
     xr.testing.assert_identical(flow.load(tmp_path / "study.nc"), result)
 
 
+def test_a_stop_between_waves_keeps_the_cells_that_were_measured(study, monkeypatch):
+    monkeypatch.setattr(_sizing, "_WAITING_HEADROOM", _core._memory.usable_bytes())
+    monkeypatch.setattr(_wave.Saver, "save", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(flow.Interrupted) as stopped:
+        small_sweep(**STUDY)
+    found = stopped.value.result
+    assert 0 < found.loss.count() < study[0].loss.size
+    expected = study[0].loss.isel(seed=found.seed).where(found.loss.notnull())
+    xr.testing.assert_equal(found.loss, expected)
+    assert not found.diverged.any()
+    assert not (found.never_learned & found.loss.isnull()).any()
+
+
 def test_a_finished_checkpoint_gives_its_weights_without_training(result, tmp_path, monkeypatch):
     small_sweep(checkpoint=tmp_path)
     monkeypatch.delattr(_groups.Groups, "advance")
@@ -134,6 +148,11 @@ def branching(learning_rate):
         ({"grid": GRID | {"decay": [1e-60]}}, ValueError, "fit float32"),
         ({"grid": GRID | {"decay": [1, 1.0]}}, ValueError, "a value twice"),
         ({"grid": [1]}, TypeError, "grid must be a dict"),
+        (
+            {"augment": lambda key, x, y, eps: (x, y), "grid": GRID | {"eps": [0.1]}},
+            ValueError,
+            "would also replace the optimiser's own eps",
+        ),
         ({"optimizer": branching}, TypeError, "needs a plain Python number"),
         ({"grid": dict.fromkeys(GRID, range(1, 10**5))}, MemoryError, "smaller grid"),
         (
@@ -180,6 +199,16 @@ def test_chance_is_the_best_constant_prediction_and_no_training_flags_nothing(re
     assert not small_sweep(epochs=0).never_learned.any()
 
 
+def test_a_rare_class_is_learned_whatever_the_loss_is_called():
+    # Knowing the input, the rare class is still the less likely one, so the accuracy cannot rise.
+    x, y = np.repeat([[0.0], [1.0]], 20, axis=0), np.arange(40) >= 34
+    options = {"optimizer": optax.adam(0.1), "epochs": 60, "batch_size": None, "seeds": 2}
+    loss = optax.softmax_cross_entropy_with_integer_labels
+    result = flow.sweep(KEY, networks.mlp((2,)), (x, y), loss=loss, **options)
+    assert_allclose(result.accuracy[:, -1], 0.85, rtol=1e-6)
+    assert not result.never_learned.any()
+
+
 def test_a_loss_that_is_huge_but_finite_is_flagged():
     options = {"optimizer": optax.sgd, "grid": {"learning_rate": [0.1, 3.0]}, "epochs": 4}
     options |= {"batch_size": None, "seeds": 2, "progress": False}
@@ -187,3 +216,5 @@ def test_a_loss_that_is_huge_but_finite_is_flagged():
         result = flow.sweep(KEY, networks.mlp((4,)), (X, 5 * X), **options, **task)
         assert not result.diverged.any()
         assert result.never_learned.values.tolist() == [[False] * 2, [True] * 2]
+        if task["likelihood"]:
+            assert plot.loss_curves(result, hue="learning_rate").axes[0].get_yscale() == "log"

@@ -305,3 +305,71 @@ SEQUENCES = sequences(20)[:2]
 def test_data_that_does_not_fit_the_task_is_named(net, data, options, error, message):
     with pytest.raises(error, match=message):
         flow.sweep(KEY, net, data, **ONE_STEP, **options)
+
+
+@pytest.mark.parametrize("ignored", [-100, 0])
+def test_padding_stays_out_without_a_likelihood_and_after_one_hot(ignored):
+    data = sequences(20, ignored=ignored)[:2]
+    run = functools.partial(flow.run, KEY, linear(3), data, ignore_label=ignored, **ONE_STEP)
+    expected, _ = run()
+    own = {"likelihood": None, "loss": optax.softmax_cross_entropy_with_integer_labels}
+    for options in (own, {"augment": lambda key, x, y: (x, jax.nn.one_hot(y, 3))}):
+        assert_allclose(run(**options)[0]["params"], expected["params"], atol=1e-6)
+
+
+def test_none_may_name_a_class():
+    found = flow.measure(NET, VARIABLES, (X, np.array(["Mild", "None", "Severe"])[Y]))
+    assert found.loss == flow.measure(NET, VARIABLES, TRAIN).loss
+
+
+def test_closed_over_targets_stay_concrete_and_their_padding_compiles_nothing(caplog):
+    y, options = jnp.where(Y == 2, -1, Y), {"likelihood": "bernoulli", "ignore_label": -1}
+    measure = functools.partial(flow.measure, linear(), **options)
+    with_kde = functools.partial(measure, data=(X, y), estimators={"kde": information.kde})
+    variables = {"params": jnp.ones((4, 1))}
+    assert_allclose(jax.jit(with_kde)(variables).i_y, with_kde(variables).i_y, atol=1e-6)
+    measure(variables, (X, y))
+    with jax.log_compiles():
+        measure(variables, (X, np.where(Y == 2, 0, Y - 1)))
+    assert "XLA compilation" not in caplog.text
+
+
+def cross_entropy(logits, labels):
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+
+@pytest.mark.parametrize(
+    ("loss", "ignored", "message"),
+    [
+        (lambda z, y: cross_entropy(z, y).mean(axis=1), 0, "counts the outputs at labels"),
+        (lambda z, y: cross_entropy(z, y).mean(), 0, "counts the outputs at labels"),
+        (lambda z, y: cross_entropy(z, y).mean(), -100, "is NaN for labels"),
+    ],
+)
+def test_a_loss_that_counts_the_padding_is_refused(loss, ignored, message):
+    data = sequences(20, ignored=ignored)[:2]
+    run = functools.partial(flow.run, KEY, linear(3), data, ignore_label=ignored, **ONE_STEP)
+    with pytest.raises(ValueError, match=message):
+        run(loss=loss)
+    _, masked = run(loss=lambda z, y: cross_entropy(z, y).mean(where=y != ignored))
+    assert_allclose(masked.loss, run()[1].loss, rtol=1e-5)
+
+
+@pytest.mark.newest
+@pytest.mark.parametrize(
+    ("likelihood", "crossing"),
+    [("gaussian", lambda z, y: z[:, 0] - y), (None, lambda z, y: z - y)],
+)
+def test_a_loss_that_broadcasts_all_against_all_is_refused_and_a_ranking_is_not(
+    likelihood, crossing
+):
+    def ranking(z, y):
+        z, y = z.ravel(), y.ravel()
+        return (jax.nn.softplus(z[:, None] - z[None]) * (y[:, None] < y[None])).mean()
+
+    run = functools.partial(
+        flow.run, KEY, linear(1), (X, X[:, 0]), likelihood=likelihood, **ONE_STEP
+    )
+    with jax.numpy_rank_promotion("allow"), pytest.raises(ValueError, match="pairs every output"):
+        run(loss=lambda z, y: (crossing(z, y) ** 2).mean())
+    assert np.diff(run(loss=ranking)[1].loss[:, 0]) < 0

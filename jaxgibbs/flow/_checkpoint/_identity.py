@@ -33,7 +33,7 @@ class Identity(NamedTuple):
     """All by the names that an error gives them. A checkpoint of format 1 has only the facts.
 
     Attributes:
-        programs: for each function, a checksum, and whether that covers all that it does.
+        programs: the `Fingerprint` of each function.
         environment: what can change a checksum although the function is the same.
     """
 
@@ -64,14 +64,15 @@ def compare(saved: Identity, given: Identity) -> tuple[list[str], list[str]]:
     doubts = [change for change in moved if change.partition(":")[0] in _LIBRARIES]
     doubts += [
         f"{name} calls Python or a custom kernel, whose work cannot be seen"
-        for name, (_, complete) in given.programs.items()
+        for name, (_, complete, _) in given.programs.items()
         if not complete
     ]
     # A later program can hold an earlier one, so only the first that differs is a sure cause.
     other = [
         name
-        for name, (checksum, _) in given.programs.items()
-        if checksum not in saved.programs.get(name, ())
+        for name, (checksum, _, reads) in given.programs.items()
+        # Format 2 does not record which arguments a function reads.
+        if [*saved.programs.get(name, ())][::2] not in ([checksum], [checksum, reads])
     ]
     if differing := _changes(saved.facts, given.facts):
         return differing, []
@@ -91,16 +92,21 @@ def facts(job: Job, data: Data, key: jax.Array, seeds: int, purpose: str) -> dic
     def digest(tree: Any) -> str:
         return " ".join(f"{path}{of_array(id(a))}" for path, a in _rows.by_path(tree).items())
 
-    def of_data(whose: str, x: Any, y: Any, classes: Any, feed: Any) -> dict[str, str]:
+    def of_data(whose: str, split: Any, feed: Any) -> dict[str, str]:
         if feed is not None:
             return {f"{whose} inputs": feed.require_repeatable(purpose)}
-        own = "" if classes is None or classes is y else f", against {digest(classes)}"
-        return {f"{whose} inputs": digest(x), f"{whose} labels": digest(y) + own}
+        own = [
+            a for a in (split.classes, split.kept) if a is not None and split.classes is not split.y
+        ]
+        return {
+            f"{whose} inputs": digest(split.x),
+            f"{whose} labels": " ".join(map(digest, [split.y, *own])),
+        }
 
-    checksums = of_data("the training", *job.batches.examples, None, data.train_feed)
+    checksums = of_data("the training", data.train, data.train_feed)
     for name, split in zip(job.split_names, job.splits, strict=True):
         feed = data.feeds.get(name)
-        checksums |= of_data(f"the {name!r} split's", split.x, split.y, split.classes, feed)
+        checksums |= of_data(f"the {name!r} split's", split, feed)
     found = {
         "key": jax.random.key_data(key).tolist(),
         "seeds": seeds,

@@ -35,7 +35,11 @@ class Groups:
     def __init__(self, job: Job, key: jax.Array, data: Data, size: int, devices: Devices) -> None:
         self.job, self.key, self.size, self.devices = job, key, size, devices
         self.train_feed, self.concurrent, self.held = data.train_feed, 1, 1
-        self.feeds = {job.split_names.index(name): feed for name, feed in data.feeds.items()}
+        self.feeds = {
+            index: data.feeds[name]
+            for index, (name, split) in enumerate(data.splits.items())
+            if split.streamed
+        }
         self._for_blocks: dict[Any, jax.stages.Compiled] = {}
         mesh, step = devices.mesh, np.int32(0)
         start = _programs.start.lower(job, key, step, mesh=mesh, size=size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -14,21 +15,22 @@ from jaxgibbs._training._optimizers import is_optimizer
 from jaxgibbs.flow import _result
 from jaxgibbs.flow._data import Data
 from jaxgibbs.flow._functions import describe, state_names
+from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._streams import BatchError
 from jaxgibbs.flow._sweep._driver import Outcome
 from jaxgibbs.flow._sweep._groups import Groups
 from jaxgibbs.flow._sweep._interrupt import Interrupted
-from jaxgibbs.flow._sweep._wave import Saver, like
+from jaxgibbs.flow._sweep._wave import Saver, as_typed
 from jaxgibbs.networks import Variables
 
 if TYPE_CHECKING:
     import xarray as xr
 
-Grid = Mapping[str, np.ndarray]
+Axes = Mapping[str, np.ndarray]
 
 
 def settings(
-    groups: Groups, data: Data, key: jax.Array, grid: Grid, seeds: int, epochs: int, per_epoch: int
+    groups: Groups, data: Data, key: jax.Array, grid: Axes, seeds: int, epochs: int, per_epoch: int
 ) -> dict[str, Any]:
     """What a result records of the training. Of a stream, the number of examples is not known."""
     job, devices, (optimizer, penalty, augment) = groups.job, groups.devices, groups.job.training
@@ -63,14 +65,30 @@ def settings(
     return found
 
 
-def variables(groups: Groups, outcome: Outcome, grid: Grid) -> Variables:
+def variables(groups: Groups, outcome: Outcome, grid: Axes) -> Variables:
     """On the default device, over (*grid, seed, ...)."""
     models, structure = jax.tree.flatten(groups.state_shapes.variables)
     leaves = [
-        like(model, jnp.asarray(_result.by_cell(np.concatenate(parts), grid)))
+        as_typed(model, jnp.asarray(_result.by_cell(np.concatenate(parts), grid)))
         for model, *parts in zip(models, *outcome.variables, strict=True)
     ]
     return jax.tree.unflatten(structure, leaves)
+
+
+def with_every_cell(table: Measurement, cells: int) -> Measurement:
+    """After a stop between waves, the last seed is NaN in the cells that it did not reach."""
+    widths = [(0, -len(table.loss) % cells)]
+
+    def padded(column: np.ndarray, **how: Any) -> np.ndarray:
+        return np.pad(column, widths + [(0, 0)] * (column.ndim - 1), **how)
+
+    if not widths[0][1]:
+        return table
+    blank = jax.tree.map(lambda a: padded(a, constant_values=a.dtype != bool and np.nan), table)
+    ceilings, chance = jax.tree.map(
+        lambda a: padded(a, mode="edge"), (table.ceilings, table.chance)
+    )
+    return dataclasses.replace(blank, ceilings=ceilings, chance=chance)
 
 
 def stopped(result: xr.Dataset | None, outcome: Outcome, saver: Saver) -> BaseException:

@@ -66,13 +66,14 @@ class Wave:
             self.take_weights(saved.learned)
             columns = saved.columns
             if self.rows and named(self.table).keys() - columns.keys():
-                # Formats 1 and 2 lack the scores of chance, which are the same at every step.
+                # Formats 1 and 2 lack what `never_learned` is judged by. Chance is the same at
+                # every step, and of `log_loss` only the last step is read.
                 now = groups.devices.gather(groups.observe(self.states[0], {}, self.step))
                 columns = {name: values[0] for name, values in named(now).items()} | columns
             for name, column in named(self.table).items() if self.rows else ():
                 column[:, : self.rows] = columns[name]
         feed = groups.train_feed
-        self._blocks = None if feed is None else Blocks(feed.from_step(self.step))
+        self._blocks = None if feed is None else Blocks(feed, self.step)
 
     def runs_in(self, group: int) -> int:
         return len(self.runs[self._part(group)])
@@ -81,8 +82,8 @@ class Wave:
         """Takes up to `stride` steps towards `last`. Meanwhile, a stream's next block is read."""
         first, length = self.step, min(last - self.step, stride)
         if self._blocks is not None:
-            taken: Any = self._blocks.take(length)
-            length, (program, block) = int(taken.filled), self.groups.prepared(None, taken)
+            prepare = functools.partial(self.groups.prepared, None)
+            length, (program, block) = self._blocks.take(prepare, length)
 
         def advance(group: int) -> None:
             states = self.states[group]
@@ -117,9 +118,9 @@ class Wave:
             )
 
         for split, feed in groups.feeds.items():
-            blocks = Blocks(feed.epoch())
-            while not give_up() and (block := blocks.take()) is not None:
-                work = functools.partial(add, split, *groups.prepared(split, block))
+            blocks, prepare = Blocks(feed, None), functools.partial(groups.prepared, split)
+            while not give_up() and (prepared := blocks.take(prepare)[1]):
+                work = functools.partial(add, split, *prepared)
                 running = each(work, range(len(self.states)))
                 blocks.read_ahead()
                 list(running)
@@ -156,7 +157,7 @@ class Wave:
             rows = np.arange(len(self.runs))[self._part(group)]
             rows = np.resize(rows, self.groups.runs)
             leaves = [
-                like(fresh, self.groups.devices.scatter(leaf[rows]))
+                as_typed(fresh, self.groups.devices.scatter(leaf[rows]))
                 for fresh, leaf in zip(jax.tree.leaves(state.learned), learned, strict=True)
             ]
             variables, optimizer = jax.tree.unflatten(jax.tree.structure(state.learned), leaves)
@@ -210,7 +211,7 @@ def _plain(leaf: jax.Array) -> jax.Array:
     return jax.random.key_data(leaf) if _checks.is_key(leaf) else leaf
 
 
-def like(model: Any, plain: jax.Array) -> jax.Array:
+def as_typed(model: Any, plain: jax.Array) -> jax.Array:
     if jnp.issubdtype(model.dtype, jax.dtypes.prng_key):
         return jax.random.wrap_key_data(plain, dtype=model.dtype)
     return plain
