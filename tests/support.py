@@ -3,9 +3,11 @@
 import functools
 import gzip
 import struct
+from collections import OrderedDict
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import xarray as xr
@@ -65,6 +67,18 @@ def assert_same_steps(shorter, part_of_longer):
     xr.testing.assert_equal(
         *(each.drop_vars("never_learned") for each in (shorter, part_of_longer))
     )
+
+
+def linear(*shape):
+    """It starts at zero, so one step of descent gives the gradient."""
+    return networks.Network(
+        lambda key, x: {"params": jnp.zeros((4, np.prod(shape, dtype=int)))},
+        lambda v, x: OrderedDict(logits=(x @ v["params"]).reshape(*x.shape[:-1], *shape)),
+    )
+
+
+def bits(found):
+    return np.transpose([found.i_x, found.i_y, found.i_xbar])[0]
 
 
 def contents(folder):

@@ -13,7 +13,8 @@ from jaxgibbs._core import _checks, _memory, _rows
 from jaxgibbs._core._sums import chunk_rows
 from jaxgibbs._training._likelihood import Bernoulli, Categorical
 from jaxgibbs.flow._plan import Measuring, Plan, make_plan
-from jaxgibbs.flow._splits import Reader, Split
+from jaxgibbs.flow._reader import Reader
+from jaxgibbs.flow._split import Split
 from jaxgibbs.flow._streams import Feed
 from jaxgibbs.networks import Variables
 from jaxgibbs.networks._network import checked_network

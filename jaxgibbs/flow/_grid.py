@@ -13,7 +13,7 @@ import numpy as np
 from jaxgibbs._core import _checks
 from jaxgibbs._training import _optimizers, _settings
 from jaxgibbs.flow import _names
-from jaxgibbs.flow._splits import STATIC
+from jaxgibbs.flow._split import STATIC
 
 # How many arguments each function is given by position.
 POSITIONAL = {"optimizer": 0, "loss": 2, "penalty": 3, "augment": 3}

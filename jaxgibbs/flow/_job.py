@@ -20,7 +20,7 @@ from jaxgibbs.flow._grid import POSITIONAL, Grid
 from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._observe import Subject, Totals
 from jaxgibbs.flow._plan import Call, Function, Measuring, Plan
-from jaxgibbs.flow._splits import STATIC, Split
+from jaxgibbs.flow._split import STATIC, Split
 from jaxgibbs.networks import Variables
 from jaxgibbs.networks._network import ModuleNetwork
 

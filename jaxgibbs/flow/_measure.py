@@ -16,7 +16,7 @@ from jaxgibbs.flow._functions import takes_key
 from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._observe import Subject, Totals
 from jaxgibbs.flow._plan import Function, Measuring, Plan
-from jaxgibbs.flow._splits import Split
+from jaxgibbs.flow._split import Split
 from jaxgibbs.information._class_order import saves_memory
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import ModuleNetwork, require_params

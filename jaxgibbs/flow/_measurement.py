@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from jaxgibbs import information
-from jaxgibbs.flow._splits import STATIC
+from jaxgibbs.flow._split import STATIC
 
 
 @jax.tree_util.register_dataclass

@@ -20,7 +20,7 @@ from jaxgibbs.flow._functions import is_ours
 from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._observers import View
 from jaxgibbs.flow._plan import KINDS, Call, Plan
-from jaxgibbs.flow._splits import Split
+from jaxgibbs.flow._split import Split
 from jaxgibbs.information._ceilings import class_counts, from_counts, own_limit
 from jaxgibbs.networks import Layers, Variables
 

@@ -13,7 +13,7 @@ from jaxgibbs import information
 from jaxgibbs._core import _checks, _memory
 from jaxgibbs._training._settings import names_taken
 from jaxgibbs.flow._functions import is_ours, takes_key
-from jaxgibbs.flow._splits import Split
+from jaxgibbs.flow._split import Split
 from jaxgibbs.information import _class_order
 from jaxgibbs.networks import Layers, Variables
 

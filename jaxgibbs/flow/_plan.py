@@ -16,7 +16,7 @@ from jaxgibbs.flow import _observers
 from jaxgibbs.flow._functions import describe
 from jaxgibbs.flow._grid import POSITIONAL
 from jaxgibbs.flow._observers import Observer
-from jaxgibbs.flow._splits import Reader
+from jaxgibbs.flow._reader import Reader
 from jaxgibbs.networks import Network
 
 KINDS = ("estimators", "diagnostics", "probes")

@@ -16,7 +16,7 @@ from jaxgibbs.flow._grid import Grid
 from jaxgibbs.flow._job import Job, Training, make_job
 from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._plan import Function, Measuring
-from jaxgibbs.flow._splits import STATIC
+from jaxgibbs.flow._split import STATIC
 from jaxgibbs.flow._steps import steps_to_measure
 from jaxgibbs.networks import Network, Variables
 

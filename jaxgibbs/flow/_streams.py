@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxgibbs import datasets
 from jaxgibbs._core import _fingerprint, _memory, _rows
-from jaxgibbs.flow._splits import Split
+from jaxgibbs.flow._split import Split
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -41,6 +41,24 @@ class Block(NamedTuple):
     filled: np.int32
 
 
+def each_batch(
+    name: str,
+    stream: datasets.Stream,
+    function: Callable[[Any], Any],
+    epoch: int = 0,
+    skip: int = 0,
+) -> Iterator[Any]:
+    """Maps over one epoch. Any error, the loader's own included, comes to name its batch."""
+    index = 0
+    try:
+        for batch in stream.epoch(epoch):
+            if index >= skip:
+                yield function(batch)
+            index += 1
+    except Exception as error:
+        raise _failure(name, epoch, index, error) from error
+
+
 class Feed:
     """`read(batch)` checks one of the stream's batches, and returns it as a `Split`."""
 
@@ -50,21 +68,7 @@ class Feed:
         self._shapes: set[Any] = set()
 
     def epoch(self, number: int = 0, skip: int = 0) -> Iterator[Split]:
-        index = 0
-        try:
-            for batch in self.stream.epoch(number):
-                if index >= skip:
-                    yield self._like_the_first(self._read(batch))
-                index += 1
-        except Exception as error:
-            raise self.failure(number, index, error) from error
-
-    def failure(self, epoch: int, index: int, error: Exception) -> BatchError:
-        cause = error if isinstance(error, ValueError | TypeError) else repr(error)
-        return BatchError(
-            f"The {self.name} stream failed at batch {index} of epoch {epoch}, counting from 0: "
-            f"{cause}"
-        )
+        return each_batch(self.name, self.stream, self._like_the_first, number, skip)
 
     def from_step(self, step: int) -> Iterator[Split]:
         """Training's batches, without end."""
@@ -107,8 +111,10 @@ class Feed:
             )
         return jax.tree.map(lambda *parts: np.concatenate(parts), *batches).as_whole()
 
-    def _like_the_first(self, batch: Split) -> Split:
-        if list(_rows.by_path(batch)) != list(_rows.by_path(self.first)):
+    def _like_the_first(self, given: Any) -> Split:
+        batch = self._read(given)
+        contents = [(list(_rows.by_path(each)), each.num_classes) for each in (batch, self.first)]
+        if contents[0] != contents[1]:
             raise ValueError("It holds other arrays than the first batch.")
         self._shapes.add(_form(batch))
         if len(self._shapes) > _MOST_SHAPES:
@@ -142,7 +148,8 @@ class Blocks:
         try:
             prepared = prepare(block)
         except Exception as error:  # a new shape, which one of the user's functions cannot take
-            raise self._feed.failure(*divmod(self._taken, len(self._feed.stream)), error) from error
+            epoch, index = divmod(self._taken, len(self._feed.stream))
+            raise _failure(self._feed.name, epoch, index, error) from error
         self._taken += int(block.filled)
         return int(block.filled), prepared
 
@@ -174,6 +181,13 @@ class Blocks:
 def blank_block(like: Split) -> Block:
     length = min(max(_BLOCK_BYTES // _memory.size_in_bytes(like), 1), _MOST_BATCHES)
     return Block(jax.tree.map(lambda a: np.zeros((length, *a.shape), a.dtype), like), np.int32(0))
+
+
+def _failure(name: str, epoch: int, index: int, error: Exception) -> BatchError:
+    cause = error if isinstance(error, ValueError | TypeError) else repr(error)
+    return BatchError(
+        f"The {name} stream failed at batch {index} of epoch {epoch}, counting from 0: {cause}"
+    )
 
 
 def _form(batch: Split) -> tuple[Any, ...]:

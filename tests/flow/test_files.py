@@ -48,6 +48,15 @@ def test_format_2_still_opens():
     assert plot.estimator_comparison(result).axes
 
 
+def test_format_4_still_opens():
+    result = flow.load(Path(__file__).parents[1] / "fixtures" / "format-4.nc")
+    assert result.loss.dims == ("name", "learning_rate", "seed", "step", "split")
+    assert result.g_part.values.tolist() == ["Dense_0", "Dense_1", "Dense_2"]
+    assert result.never_learned.dtype == bool
+    assert [json.loads(each)["notes"] for each in result.settings.values] == [{"n": 1}, {"n": 2}]
+    assert plot.overview(result.sel(name="a"), hue="learning_rate").axes
+
+
 def test_nothing_is_replaced_unasked_or_by_a_failed_save(result, path):
     flow.save(result, path)
     with pytest.raises(FileExistsError, match="overwrite=True"):

@@ -265,7 +265,7 @@ def test_a_python_callback_needs_trust(tmp_path):
     assert_refused(tmp_path, "mine at step 0", **options)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.newest
 def test_a_checkpoint_of_each_format_opens_whole_and_goes_on(version, tmp_path):
     """Saved by `small_sweep(**EVERYTHING, epochs=2)`, beside its result. Never remake one."""
@@ -279,6 +279,18 @@ def test_a_checkpoint_of_each_format_opens_whole_and_goes_on(version, tmp_path):
     found, fresh = resume(), small_sweep(**EVERYTHING)
     xr.testing.assert_allclose(*(each.sel(estimator="gibbs") for each in (found, fresh)), atol=1e-4)
     xr.testing.assert_equal(resume(trust_checkpoint=False), found)
+
+
+def test_an_older_checkpoint_of_a_users_loss_is_judged_seed_by_seed(tmp_path):
+    options = {"loss": optax.softmax_cross_entropy_with_integer_labels, "epochs": 1}
+    fresh = small_sweep(**options, checkpoint=tmp_path / "new")
+    [entry] = _store.newest(tmp_path / "new")
+    arrays = _store.read(tmp_path / "new", entry)
+    (tmp_path / "old").mkdir()
+    kept = {name: arrays[name] for name in arrays if not re.search("chance|log_loss", name)}
+    _store.write(tmp_path / "old", entry, kept)
+    assert 0 < fresh.never_learned.sum() < 5
+    xr.testing.assert_identical(small_sweep(**options, checkpoint=tmp_path / "old"), fresh)
 
 
 def test_a_checkpoint_from_before_grids_answers_for_no_grid(tmp_path):

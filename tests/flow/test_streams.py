@@ -168,6 +168,11 @@ def test_a_bad_batch_names_itself_and_costs_nothing_that_was_measured(
     xr.testing.assert_identical(sweep(shuffled, checkpoint=tmp_path), streamed)
 
 
+def test_a_batch_that_lacks_the_others_classes_is_named():
+    with pytest.raises(ValueError, match=r"batch 1 of epoch 0.*third array"):
+        sweep([(X, Y, Y > 0), (X, Y)])
+
+
 def test_a_late_token_outside_the_embedding_is_named():
     net = networks.from_linen(compact(lambda self, x: nn.Embed(3, 3)(x)))
     with pytest.raises(flow.BatchError, match=r"batch 2 of epoch 0.*looks up row -1"):

@@ -64,14 +64,7 @@ class Wave:
         self.states = [groups.start(first) for first in runs[:: groups.runs]]
         if saved is not None:
             self.take_weights(saved.learned)
-            columns = saved.columns
-            if self.rows and named(self.table).keys() - columns.keys():
-                # Formats 1 and 2 lack what `never_learned` is judged by. Chance is the same at
-                # every step, and of `log_loss` only the last step is read.
-                now = groups.devices.gather(groups.observe(self.states[0], {}, self.step))
-                columns = {name: values[0] for name, values in named(now).items()} | columns
-            for name, column in named(self.table).items() if self.rows else ():
-                column[:, : self.rows] = columns[name]
+            self._take_columns(saved.columns)
         feed = groups.train_feed
         self._blocks = None if feed is None else Blocks(feed, self.step)
 
@@ -162,6 +155,17 @@ class Wave:
             ]
             variables, optimizer = jax.tree.unflatten(jax.tree.structure(state.learned), leaves)
             self.states[group] = state._replace(variables=variables, optimizer=optimizer)
+
+    def _take_columns(self, columns: dict[str, np.ndarray]) -> None:
+        if not self.rows:
+            return
+        if named(self.table).keys() - columns.keys():
+            # Formats 1 and 2 lack what `never_learned` is judged by, so it is measured now.
+            # Chance is the same at every step, and of `log_loss` only the last step is read.
+            now = self._on_host(self.measure(map, lambda: False) or [])
+            columns = {n: a[:, None] for n, a in zip(named(self.table), now, strict=True)} | columns
+        for name, column in named(self.table).items():
+            column[:, : self.rows] = columns[name]
 
     def _on_host(self, by_group: list[Any]) -> list[np.ndarray]:
         gather = self.groups.devices.gather

@@ -1,53 +1,21 @@
 """A user's splits as checked arrays: inputs, targets, and the classes to measure against."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxgibbs import datasets
 from jaxgibbs._core import _checks, _examples, _labels, _rows
 from jaxgibbs._training import _likelihood
+from jaxgibbs.flow._split import Split
+from jaxgibbs.flow._streams import each_batch
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import layer_shapes
 
-STATIC = {"static": True}
 # The number that an ignored string label becomes.
 _IGNORED = -100
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Split:
-    """Where each position has a class of its own, a position is an example for measuring.
-
-    Attributes:
-        classes: indices for each example or position. Without any, all are 0.
-        kept: which of those are measured; None for all.
-        num_classes: 0 if there are none.
-        count: how many are measured, if that is known.
-        streamed: whether the arrays are only one batch of a stream.
-    """
-
-    x: Any
-    y: Any
-    classes: Any
-    kept: Any
-    num_classes: int = dataclasses.field(metadata=STATIC)
-    count: int | None = dataclasses.field(metadata=STATIC)
-    streamed: bool = dataclasses.field(metadata=STATIC)
-
-    def as_whole(self) -> "Split":
-        """With its count, unless a trace hides that."""
-        count = self.classes.size if self.kept is None else None
-        if self.kept is not None and not _checks.is_traced(self.kept):
-            count = int(np.asarray(self.kept).sum())
-        if count == 0:
-            raise ValueError("Every label of a split is the ignore_label, so nothing is measured.")
-        return dataclasses.replace(self, count=count, streamed=False)
 
 
 class Reader:
@@ -92,8 +60,7 @@ class Reader:
         self.has_classes, self.positions = bool(found), max([0, *filter(None, found)])
         for name, data in measured:
             if _parts(name, data)[2] is not None:
-                each = (self._given(name, *self._arrays(name, b)[1:])[0] for b in _batches(data))
-                self._classes[name] = _distinct(labels.compressed() for labels in each)
+                self._classes[name] = _distinct(_over(name, data, self._given_classes))
 
     def shapes(self, x: Any, name: str) -> dict[str, tuple[int, ...]]:
         """Of the layers, for these inputs."""
@@ -190,6 +157,12 @@ class Reader:
             kept = (labels != ignored) & (True if kept is None else np.asarray(kept))
         return np.ma.masked_array(labels, False if kept is None else ~np.asarray(kept)), kept
 
+    def _given_classes(self, name: str, data: Any) -> np.ndarray:
+        _, y, given, shape = self._arrays(name, data)
+        if given is None:
+            raise ValueError("It lacks the third array that the first batch has.")
+        return self._given(name, y, given, shape)[0].compressed()
+
     def _level(self, name: str, data: Any) -> int | None:
         """The number of position axes that the split's classes have, if it has classes."""
         x, y, given = _parts(name, data)
@@ -219,9 +192,7 @@ class Reader:
         if not all(are_text.values()):
             raise TypeError(f"Only some of the splits have strings as labels: {are_text}.")
         names = _distinct(
-            _plain(_parts(name, batch)[1], f"The {name} labels").ravel()
-            for name, data in sources
-            for batch in _batches(data)
+            labels for name, data in sources for labels in _over(name, data, _flat_labels)
         )
         return names[~self._is_ignored(names)]
 
@@ -251,8 +222,15 @@ def _parts(name: str, data: Any) -> tuple[Any, Any, Any]:
     return data[0], data[1], data[2] if len(data) == 3 else None
 
 
-def _batches(data: Any) -> Iterator[Any]:
-    return iter(data if isinstance(data, datasets.Stream) else [data])
+def _over(name: str, data: Any, function: Callable[[str, Any], Any]) -> Iterator[Any]:
+    """The function's value for a whole split, or for each batch of a stream."""
+    if isinstance(data, datasets.Stream):
+        return each_batch(name, data, functools.partial(function, name))
+    return iter([function(name, data)])
+
+
+def _flat_labels(name: str, data: Any) -> np.ndarray:
+    return _plain(_parts(name, data)[1], f"The {name} labels").ravel()
 
 
 def _length(y: Any) -> int | None:
