@@ -98,8 +98,8 @@ class Categorical(Likelihood):
         if width < 2:
             raise ValueError(
                 "The categorical likelihood needs one logit for each class, but the network has "
-                'one output. For regression, pass likelihood="gaussian". For two classes, flow '
-                f'takes likelihood="bernoulli". Or give it two logits: {ADVICE_FOR_ONE_OUTPUT}'
+                'one output. For regression, pass likelihood="gaussian". For two classes, '
+                f'pass likelihood="bernoulli". Or give it two logits: {ADVICE_FOR_ONE_OUTPUT}'
             )
         if positions:
             y = _checks.on_host(_checks.as_array(y))
@@ -181,8 +181,7 @@ class Categorical(Likelihood):
         log_later = jax.nn.logsumexp(later, axis=1)
         log_reached = jnp.logaddexp(log_p[:-1], log_later)
         log_yes, log_no = log_p[:-1] - log_reached, log_later - log_reached
-        # A floor far below rounding keeps the residual finite. The gradient is exact despite it.
-        log_weight = jnp.maximum(log_yes + log_later, 3 * jnp.log(jnp.finfo(logits.dtype).eps))
+        log_weight = _floored(log_yes + log_later)
         contrasts = jnp.eye(len(logits), dtype=later.dtype)[:-1] - jax.nn.softmax(later, axis=1)
         surprise = jnp.where(asked == label, jnp.exp(log_no), -jnp.exp(log_yes))
         loss = self.loss(logits, label)
@@ -196,6 +195,9 @@ class Categorical(Likelihood):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Elementwise(Likelihood):
     """One target for each output. An example's loss is the sum over them."""
+
+    def rank(self, outputs: int) -> int:
+        return outputs
 
     def targets(self, y: Any, shape: Shape, split: str) -> Any:
         y = _checks.on_host(_examples.host_rows(y, f"The {split} targets"))
@@ -242,6 +244,13 @@ class Bernoulli(_Elementwise):
     def terms(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         return optax.sigmoid_binary_cross_entropy(outputs, y)
 
+    def expand(self, logits: jax.Array, target: jax.Array) -> Local:
+        log_yes, log_no = jax.nn.log_sigmoid(logits), jax.nn.log_sigmoid(-logits)
+        log_weight = _floored(log_yes + log_no)
+        surprise = target * jnp.exp(log_no) - (1 - target) * jnp.exp(log_yes)
+        root = jnp.diag(jnp.exp(log_weight / 2))
+        return Local(self.loss(logits, target), root, surprise * jnp.exp(-log_weight / 2))
+
     def positions(self, shape: Shape) -> int:
         return int(shape[1:] == (1,))
 
@@ -276,9 +285,6 @@ class Normal(_Elementwise):
 
     noise_variance: Any = 1.0
 
-    def rank(self, outputs: int) -> int:
-        return outputs
-
     def terms(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         return -jax.scipy.stats.norm.logpdf(y, outputs, jnp.sqrt(self.noise_variance))
 
@@ -308,6 +314,11 @@ NAMED: dict[str | None, type[Likelihood]] = {
     "gaussian": Normal,
     None: Likelihood,
 }
+
+
+def _floored(log_weight: jax.Array) -> jax.Array:
+    """A floor far below rounding keeps a residual finite. The gradient is exact despite it."""
+    return jnp.maximum(log_weight, 3 * jnp.log(jnp.finfo(log_weight.dtype).eps))
 
 
 def _are_probabilities(y: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -22,6 +22,8 @@ def mlp(
     initializer: jax.nn.initializers.Initializer = nn.linear.default_kernel_init,
 ) -> Network:
     """A multilayer perceptron in Flax. Each input is flattened on the way in.
+
+    The arrays of a dict of inputs go side by side, in the sorted order of their names.
 
     Its layers are `"hidden_1"`, `"hidden_2"`, ..., each after its activation, and `"logits"`. Its
     variables have Flax's default names, `Dense_0`, `Dense_1`, ...
@@ -83,6 +85,12 @@ def residual(depth: int, *, weight_variance: float = 0.1) -> Network:
     )
 
 
+def _flattened(x: Any) -> jax.Array:
+    if isinstance(x, Mapping):
+        return jnp.hstack([_flattened(each) for each in jax.tree.leaves(x)])
+    return jnp.asarray(x, jnp.result_type(float)).reshape(len(x), -1)
+
+
 class _MLP(nn.Module):
     widths: tuple[int, ...]
     activation: Activation
@@ -92,7 +100,7 @@ class _MLP(nn.Module):
     def __call__(self, x: Any) -> Layers:
         dtype = jnp.result_type(float)
         dense = functools.partial(nn.Dense, kernel_init=self.initializer, param_dtype=dtype)
-        x = jnp.asarray(x, dtype).reshape(len(x), -1)
+        x = _flattened(x)
         layers = Layers()
         for depth, width in enumerate(self.widths[:-1], start=1):
             x = layers[f"hidden_{depth}"] = self.activation(dense(width)(x))
@@ -115,7 +123,7 @@ class _Residual(nn.Module):
     @nn.compact
     def __call__(self, x: Any) -> Layers:
         dtype = jnp.result_type(float)
-        x = jnp.asarray(x, dtype).reshape(len(x), -1)
+        x = _flattened(x)
         normal = jax.nn.initializers.normal(math.sqrt(self.weight_variance))
         layers = Layers()
         for name in [*(f"hidden_{depth}" for depth in range(1, self.depth)), "logits"]:

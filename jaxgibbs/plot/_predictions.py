@@ -32,7 +32,7 @@ def reliability(
     if not named:
         raise ValueError("predictions is empty.")
     curves = {name: posterior.reliability(each, targets, bins=bins) for name, each in named.items()}
-    of_classes = isinstance(next(iter(named.values())), posterior.ClassPrediction)
+    of_classes = not isinstance(next(iter(named.values())), posterior.RegressionPrediction)
     figure, ax = _style.axes(ax)
     ax.plot([0, 1], [0, 1], color="0.5", linestyle=":", zorder=0)
     for (name, curve), color in zip(curves.items(), _style.colors(len(curves)), strict=True):

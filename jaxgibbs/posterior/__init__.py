@@ -18,6 +18,7 @@ from jaxgibbs.posterior._posterior import (
 )
 from jaxgibbs.posterior._predict import (
     ClassPrediction,
+    LabelPrediction,
     RegressionPrediction,
     predict,
     predict_by_sampling,
@@ -37,6 +38,7 @@ __all__ = [
     "ClassPrediction",
     "ClassScores",
     "Curvature",
+    "LabelPrediction",
     "Posterior",
     "RegressionPrediction",
     "RegressionScores",

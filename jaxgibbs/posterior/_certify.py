@@ -82,7 +82,7 @@ def certify(
     key, post = _checks.single_key(key), _posterior.checked(post)
     if not isinstance(post.model.likelihood, Categorical):
         raise ValueError(
-            "certify bounds a classifier's error, but this posterior has the Gaussian likelihood. "
+            "certify bounds a classifier's error, and needs the categorical likelihood. "
             "For a loss of your own in [0, 1], use sample, kl_by_scale and bounds.pac_bayes_kl."
         )
     if not isinstance(independent_prior, bool):

@@ -66,7 +66,8 @@ def gauss_newton(
 
     Args:
         train: a pair of inputs and labels, or of inputs and real targets.
-        likelihood: "categorical" on logits, or "gaussian" around the outputs.
+        likelihood: "categorical" on the logits of classes, "bernoulli" on one logit for each binary
+            label, or "gaussian" around the outputs.
         structure: "dense" and "kernel" are exact, and square in the weights or in the examples
             times outputs. "kronecker" and "diagonal" ignore how layers interact, and fit any size.
         groups: for each scale, input side first, a path in `variables["params"]` such as

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 from jaxgibbs._core import _checks, _examples, _reals, _sums
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._guard import Require, nan_where
-from jaxgibbs._training._likelihood import Categorical, Normal
+from jaxgibbs._training._likelihood import Bernoulli, Categorical, Normal
 from jaxgibbs.networks import Variables
 from jaxgibbs.networks._lookups import require_inside_tables
 from jaxgibbs.networks._network import checked_network, require_params
-from jaxgibbs.networks._probabilities import ADVICE_FOR_ONE_OUTPUT
 from jaxgibbs.networks._trial import passes_trial
 from jaxgibbs.posterior import _layout, _operations
 from jaxgibbs.posterior._layout import Layout
@@ -25,7 +24,7 @@ from jaxgibbs.posterior._layout import Layout
 class Model:
     layout: Layout
     variables: Variables
-    likelihood: Categorical | Normal
+    likelihood: Categorical | Bernoulli | Normal
 
     @property
     def weights(self) -> jax.Array:
@@ -75,7 +74,7 @@ def make_model(
         variables,
         {"train": x},
         net=net,
-        classifies=isinstance(chosen, Categorical),
+        classifies=not isinstance(chosen, Normal),
         separate_layers=("logits",),
         smallest_batch=1,
     )
@@ -84,16 +83,14 @@ def make_model(
     return model, model.with_targets(x, train[1], "train")
 
 
-def _likelihood(name: Any, noise_variance: Any) -> Categorical | Normal:
+def _likelihood(name: Any, noise_variance: Any) -> Categorical | Bernoulli | Normal:
     if name == "gaussian":
         variance = 1.0 if noise_variance is None else noise_variance
         return Normal(_reals.cast(_reals.positive(variance, "noise_variance"), float))
-    if name != "categorical":
-        advice = f" For two classes, give the model two logits: {ADVICE_FOR_ONE_OUTPUT}"
+    if name not in ("categorical", "bernoulli"):
         raise ValueError(
-            f'A posterior\'s likelihood must be "categorical" or "gaussian", but is {name!r}.'
-            + advice * (name == "bernoulli")
+            f'likelihood must be "categorical", "bernoulli" or "gaussian", but is {name!r}.'
         )
     if noise_variance is not None:
         raise ValueError('noise_variance needs likelihood="gaussian".')
-    return Categorical()
+    return Categorical() if name == "categorical" else Bernoulli()

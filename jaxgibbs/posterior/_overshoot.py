@@ -36,10 +36,13 @@ def true_free_energy(
 
     def summarize(x: jax.Array, y: jax.Array) -> list[TwoParts]:
         outputs, change = jax.jvp(lambda w: model.at(w).outputs(x), (model.weights,), (step,))
-        loss = functools.partial(Categorical().loss, y=y)
+        loss = functools.partial(model.likelihood.loss, y=y)
         before, slope = jax.jvp(loss, (outputs,), (change,))
-        p = jax.nn.softmax(outputs)
-        bend = p * (change - (p * change).sum(axis=1, keepdims=True)) ** 2 / 2
+        if isinstance(model.likelihood, Categorical):
+            p = jax.nn.softmax(outputs)
+            bend = p * (change - (p * change).sum(axis=1, keepdims=True)) ** 2 / 2
+        else:
+            bend = jax.nn.sigmoid(outputs) * jax.nn.sigmoid(-outputs) * change**2 / 2
         return [TwoParts.of(each.sum()) for each in (before, loss(outputs + change), slope, bend)]
 
     sums = _sums.sum_over_chunks(summarize, *expansion.examples, made=2 * model.layout.activations)

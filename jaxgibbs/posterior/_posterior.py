@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxgibbs import multiscale
 from jaxgibbs._core import _checks, _memory
 from jaxgibbs._core._guard import Require, guarded, nan_where
-from jaxgibbs._training._likelihood import Categorical
+from jaxgibbs._training._likelihood import Normal
 from jaxgibbs.networks import Variables
 from jaxgibbs.posterior import _curvature, _overshoot, _refusal
 from jaxgibbs.posterior._covariance import Covariance, Point, Solved
@@ -189,7 +189,7 @@ def _solve(
         model, prior_mean=mean, prior_variance=variance, temperature=temperature, alpha=alpha
     )
     solved: Solved = curvature.structure.solve(expansion, tempered, with_mean=with_mean)
-    if with_mean and isinstance(model.likelihood, Categorical):
+    if with_mean and not isinstance(model.likelihood, Normal):
         solved = solved._replace(
             free_energy=_overshoot.true_free_energy(expansion, tempered, solved)
         )

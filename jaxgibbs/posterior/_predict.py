@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxgibbs._core import _checks, _memory, _sums
 from jaxgibbs._core._guard import Require, guarded
-from jaxgibbs._training._likelihood import Likelihood, Normal
+from jaxgibbs._training._likelihood import Bernoulli, Categorical, Likelihood, Normal
 from jaxgibbs.gaussian import _accuracy
 from jaxgibbs.posterior import _batches, _jacobian, _posterior, _refusal, _softmax_integral
 from jaxgibbs.posterior._covariance import Point
@@ -39,6 +39,21 @@ class ClassPrediction(NamedTuple):
         return jnp.exp(self.log_probabilities)
 
 
+class LabelPrediction(NamedTuple):
+    """Each of shape (examples, labels). `mean` and `variance` are those of the logits.
+
+    `log_odds` are those of a label's being 1, after averaging over the posterior.
+    """
+
+    mean: jax.Array
+    variance: jax.Array
+    log_odds: jax.Array
+
+    @property
+    def probabilities(self) -> jax.Array:
+        return jax.nn.sigmoid(self.log_odds)
+
+
 class RegressionPrediction(NamedTuple):
     """`mean` and `variance` are the outputs', of shape (examples, outputs).
 
@@ -50,7 +65,7 @@ class RegressionPrediction(NamedTuple):
     noise_variance: jax.Array
 
 
-Prediction = ClassPrediction | RegressionPrediction
+Prediction = ClassPrediction | LabelPrediction | RegressionPrediction
 
 
 class Moments(NamedTuple):
@@ -80,7 +95,7 @@ def predict(post: Posterior, x: Any, *, link: Link = "integral") -> Prediction:
             ignores how the logits vary together, and so can be far too unsure.
 
     Returns:
-        A `ClassPrediction` or a `RegressionPrediction`.
+        A `ClassPrediction`, a `LabelPrediction` or a `RegressionPrediction`, by the likelihood.
 
     Examples:
         >>> from jaxgibbs import networks, posterior
@@ -129,11 +144,24 @@ def from_moments(likelihood: Likelihood, moments: Moments, points: int | None = 
     mean, variance, roots = moments
     if isinstance(likelihood, Normal):
         return RegressionPrediction(mean, variance, likelihood.noise_variance)
+    if isinstance(likelihood, Bernoulli):
+        pairs = Moments(
+            two_classes(mean),
+            two_classes(variance),
+            None if roots is None else roots.reshape(-1, 1, 1),
+        )
+        no, yes = from_moments(Categorical(), pairs, points).log_probabilities.T
+        return LabelPrediction(mean, variance, (yes - no).reshape(mean.shape))
     if roots is None:
         logits = mean * jax.lax.rsqrt(1 + math.pi / 8 * variance)
         return ClassPrediction(mean, variance, jax.nn.log_softmax(logits))
     points = points or _softmax_integral.points_for(mean.shape[1])
     return ClassPrediction(mean, variance, _softmax_integral.log_probabilities(mean, roots, points))
+
+
+def two_classes(of_labels: jax.Array) -> jax.Array:
+    """Each label as an example of its own, with a class whose logit is 0 before it."""
+    return jnp.pad(of_labels.reshape(-1, 1), [(0, 0), (1, 0)])
 
 
 def fold_draws(key: jax.Array, post: Posterior, draws: int, add: Any, state: Any) -> Any:
@@ -161,6 +189,9 @@ def moments(require: Require, post: Posterior, x: jax.Array, first: int, *, join
     _posterior.require_valid(require, post)
     post.model.require_known_tokens(require, x)
     model, outputs = post.model, post.model.layout.outputs
+    # A label's integral needs only its own variance.
+    by_label = joint and isinstance(model.likelihood, Bernoulli)
+    joint = joint and not by_label
     _memory.require_on_device(
         2 * joint * len(x) * outputs**2 * post.weights.itemsize,
         f"The covariances of {outputs:,} logits for {len(x):,} examples",
@@ -187,6 +218,8 @@ def moments(require: Require, post: Posterior, x: jax.Array, first: int, *, join
             )
             roots, gaps_error = _softmax_integral.roots(*of_gaps)
             variance_error = jnp.maximum(variance_error, gaps_error / _GAPS_LEEWAY)
+        if by_label:
+            roots = jnp.sqrt(jnp.maximum(variance, jnp.finfo(variance.dtype).tiny))
         return Moments(mean, variance, roots), [mean_error, variance_error]
 
     numbers = _jacobian.numbers_per_example(model.layout, outputs) + 4 * joint * outputs**2
@@ -213,21 +246,30 @@ def _predict_by_sampling(
     _posterior.require_valid(require, post)
     post.model.require_known_tokens(require, x)
 
+    logits = two_classes if isinstance(post.model.likelihood, Bernoulli) else jnp.asarray
+
     def add(state: Any, _: jax.Array, model: Any) -> Any:
         """Welford's running moments."""
         count, mean, squares, log_total = state
         outputs = model.outputs(x)
         moved = mean + (outputs - mean) / (count + 1)
         squares += (outputs - mean) * (outputs - moved)
-        return count + 1, moved, squares, jnp.logaddexp(log_total, jax.nn.log_softmax(outputs))
+        return (
+            count + 1,
+            moved,
+            squares,
+            jnp.logaddexp(log_total, jax.nn.log_softmax(logits(outputs))),
+        )
 
     zeros = jnp.zeros((len(x), post.model.layout.outputs))
-    blank = jnp.zeros(()), zeros, zeros, zeros - jnp.inf
+    blank = jnp.zeros(()), zeros, zeros, logits(zeros) - jnp.inf
     _, mean, squares, log_total = fold_draws(key, post, draws, add, blank)
     _require_finite(require, mean, squares)
     prediction = from_moments(post.model.likelihood, Moments(mean, squares / (draws - 1), None))
     if isinstance(prediction, ClassPrediction):
         return prediction._replace(log_probabilities=jax.nn.log_softmax(log_total))
+    if isinstance(prediction, LabelPrediction):
+        return prediction._replace(log_odds=jnp.diff(log_total).reshape(mean.shape))
     return prediction
 
 

@@ -7,15 +7,21 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs._core import _checks, _guard, _labels, _sums
-from jaxgibbs._training._likelihood import Categorical, Normal
-from jaxgibbs.posterior._predict import ClassPrediction, Prediction, RegressionPrediction
+from jaxgibbs._training._likelihood import Bernoulli, Categorical, Normal
+from jaxgibbs.posterior._predict import (
+    ClassPrediction,
+    LabelPrediction,
+    Prediction,
+    RegressionPrediction,
+    two_classes,
+)
 
 
 class ClassScores(NamedTuple):
-    """Means over the examples.
+    """Means over the examples, and for binary labels over those too.
 
     Attributes:
-        nll: the negative log-probability of the label, in nats.
+        nll: the negative log-probability of the label, in nats. It is summed over binary labels.
         brier: the squared distance from the one-hot label, summed over the classes.
         calibration_error: the mean gap between confidence and accuracy, over `reliability`'s bins.
     """
@@ -78,6 +84,8 @@ def reliability(prediction: Prediction, targets: Any, *, bins: int = 15) -> Reli
 def mean_nll(prediction: Prediction, y: jax.Array) -> jax.Array:
     if isinstance(prediction, ClassPrediction):
         return _sums.mean(Categorical().loss(prediction.log_probabilities, y))
+    if isinstance(prediction, LabelPrediction):
+        return _sums.mean(Bernoulli().loss(prediction.log_odds, y))
     return _sums.mean(Normal(_target_variance(prediction)).loss(prediction.mean, y))
 
 
@@ -91,10 +99,26 @@ def _checked(prediction: Any, targets: Any) -> jax.Array:
         raise ValueError(
             f"prediction holds several, of shape {prediction.mean.shape}. Use jax.vmap."
         )
-    likelihood = Categorical() if isinstance(prediction, ClassPrediction) else Normal()
+    kinds: Any = {
+        ClassPrediction: Categorical,
+        LabelPrediction: Bernoulli,
+        RegressionPrediction: Normal,
+    }
+    likelihood = kinds[type(prediction)]()
     y = likelihood.targets(targets, prediction.mean.shape[1:], "given")
     _checks.same_length(prediction.mean, y, "The predictions")
     return y
+
+
+def _as_classes(
+    prediction: Prediction, y: jax.Array
+) -> tuple[ClassPrediction | RegressionPrediction, jax.Array]:
+    """Each binary label counts as a classification of its own."""
+    if not isinstance(prediction, LabelPrediction):
+        return prediction, y
+    mean, variance, log_odds = map(two_classes, prediction)
+    classes = jnp.where(jnp.isnan(y), _labels.INVALID, (y > 0.5).astype(jnp.int32)).ravel()
+    return ClassPrediction(mean, variance, jax.nn.log_softmax(log_odds)), classes
 
 
 def _target_variance(prediction: RegressionPrediction) -> jax.Array:
@@ -106,24 +130,26 @@ def _scores(prediction: Prediction, y: jax.Array, bins: int) -> Scores:
     claimed, observed, share = _reliability(prediction, y, bins)
     calibration_error = (share * abs(jnp.where(share == 0, 0, claimed - observed))).sum()
     nll = mean_nll(prediction, y)
+    prediction, y = _as_classes(prediction, y)
     if isinstance(prediction, RegressionPrediction):
         rmse = jnp.sqrt(_sums.mean((prediction.mean - y) ** 2))
         return RegressionScores(nll, rmse, calibration_error)
     p = prediction.probabilities
     brier = ((p - jax.nn.one_hot(y, p.shape[1], dtype=p.dtype)) ** 2).sum(axis=1)
     accuracy = (p.argmax(axis=1) == y).mean(dtype=p.dtype)
-    nan_where = _spoiler(prediction, y)
-    return ClassScores(nll, nan_where * _sums.mean(brier), calibration_error, nan_where * accuracy)
+    factor = _nan_if_wrong(prediction, y)
+    return ClassScores(nll, factor * _sums.mean(brier), calibration_error, factor * accuracy)
 
 
 @functools.partial(jax.jit, static_argnames="bins")
 def _reliability(prediction: Prediction, y: jax.Array, bins: int) -> Reliability:
-    dtype, nan_where = prediction.mean.dtype, _spoiler(prediction, y)
+    prediction, y = _as_classes(prediction, y)
+    dtype, factor = prediction.mean.dtype, _nan_if_wrong(prediction, y)
     if isinstance(prediction, RegressionPrediction):
         levels = (jnp.arange(bins, dtype=dtype) + 0.5) / bins
         needed = jax.lax.erf(abs(y - prediction.mean) / jnp.sqrt(2 * _target_variance(prediction)))
         covered = (needed.reshape(1, -1) <= levels[:, None]).mean(axis=1, dtype=dtype)
-        return Reliability(levels, nan_where * covered, jnp.full(bins, 1 / bins, dtype))
+        return Reliability(levels, factor * covered, jnp.full(bins, 1 / bins, dtype))
     p = prediction.probabilities
     confidence, right = p.max(axis=1), (p.argmax(axis=1) == y).astype(dtype)
     place = jnp.clip(jnp.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)
@@ -133,10 +159,10 @@ def _reliability(prediction: Prediction, y: jax.Array, bins: int) -> Reliability
         _sums.nonnegative_sum(members * each[None, :]).value / counts
         for each in (confidence, right)
     )
-    return Reliability(claimed, nan_where * observed, nan_where * counts / len(y))
+    return Reliability(claimed, factor * observed, factor * counts / len(y))
 
 
-def _spoiler(prediction: Prediction, y: jax.Array) -> jax.Array:
+def _nan_if_wrong(prediction: Prediction, y: jax.Array) -> jax.Array:
     """Counts and comparisons would turn what was spoiled under a trace into a plausible number."""
     wrong = y == _labels.INVALID if isinstance(prediction, ClassPrediction) else jnp.isnan(y)
     spoiled = wrong.any() | jnp.isnan(prediction.mean + prediction.variance).any()

@@ -58,3 +58,10 @@ def test_a_deep_residual_network_matches_numpy():
         assert_allclose(found, hidden, atol=1e-4)
     with pytest.raises(ValueError, match="weight_variance"):
         networks.residual(2, weight_variance=-1)
+
+
+def test_a_dict_of_inputs_goes_side_by_side():
+    net, x = networks.mlp((3, 2)), np.arange(12.0).reshape(2, 6)
+    parts = {"b": x[:, 2:].reshape(2, 2, 2), "a": x[:, :2]}
+    variables = net.init(jax.random.key(0), parts)
+    assert (net.apply(variables, parts)["logits"] == net.apply(variables, x)["logits"]).all()
