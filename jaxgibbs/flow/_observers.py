@@ -66,11 +66,13 @@ class Observer:
 
     def call(self, view: View) -> Any:
         """What the function itself returns, on each of the measured layers."""
-        return [self.on_layer(view, name, view.labelings()[0]) for name in view.keys]
+        return [
+            self.on_layer(view, name, view.rows(name), view.labelings()[0]) for name in view.keys
+        ]
 
-    def on_layer(self, view: View, name: str, labels: jax.Array) -> Any:
+    def on_layer(self, view: View, name: str, rows: jax.Array, labels: jax.Array) -> Any:
         options = {"key": view.keys[name]} if takes_key(self.function) else {}
-        return self.function(view.rows(name), labels, num_classes=view.num_classes, **options)
+        return self.function(rows, labels, num_classes=view.num_classes, **options)
 
 
 class Estimator(Observer):
@@ -80,8 +82,10 @@ class Estimator(Observer):
         return jnp.stack([self.bits(whole, name) for name in whole.keys])
 
     def bits(self, whole: View, name: str) -> jax.Array:
+        rows = whole.rows(name)  # not inside the vmap below, since the view keeps what it computes
+
         def against(labels: jax.Array) -> jax.Array:
-            found = self.on_layer(whole, name, labels)
+            found = self.on_layer(whole, name, rows, labels)
             if not isinstance(found, information.Information) or any(map(jnp.ndim, found)):
                 raise TypeError(f"{self.name!r} must return an information.Information of scalars.")
             return jnp.stack(found)

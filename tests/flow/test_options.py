@@ -17,6 +17,7 @@ from jaxgibbs import flow, information, networks
 from support import EVERYTHING, KEY, NET, SMALL, TRAIN, blobs, reference_bits, reference_layers
 
 X, Y = TRAIN
+RELU = networks.mlp((7, 5, 3))
 LINEAR = networks.Network(
     init=lambda key, x: {"params": jax.random.normal(key, (4, 3))},
     apply=lambda variables, x: OrderedDict(logits=x @ variables["params"]),
@@ -135,3 +136,11 @@ def test_an_estimator_that_refuses_a_layer_is_named():
     found = flow.measure(LINEAR, LINEAR.init(KEY, X), TRAIN, estimators=narrow, baseline=False)
     with pytest.warns(RuntimeWarning, match=r"'narrow' refused the layers \['logits'\]"):
         assert flow.collect({0: found}).i_x.isnull().all()
+
+
+def test_an_estimator_with_a_baseline_is_right_on_every_layer_of_a_sweep():
+    options = {"estimators": {"kde": information.kde}, "splits": None, "return_variables": True}
+    result, variables = flow.sweep(KEY, RELU, TRAIN, **SMALL | options, seeds=4, group_size=2)
+    layers = reference_layers(jax.tree.map(lambda a: a[1], variables), X, lambda a: a.clip(0))
+    expected = [references.kde(layer, Y, 0.1)[1] for layer in layers]
+    assert_allclose(result.i_y[1, -1, 0, :, 0], expected, atol=1e-4)
