@@ -71,7 +71,10 @@ def read(
             return check(data, streamed=False), None
         known_tokens = _token_check(plan, variables, name)
         feed = Feed(name, data, lambda batch: known_tokens(check(batch, streamed=True)))
-        return feed.first if plan.streams or not measured else feed.whole(), feed
+        first = feed.first
+        if measured and plan.holds_layers(len(data) * first.classes.size, first.num_classes):
+            return feed.whole(), feed
+        return first, feed
 
     training, train_feed = (
         (None, None) if variables is not None else one("train", train, measured=False)

@@ -17,7 +17,6 @@ from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._observe import Subject, Totals
 from jaxgibbs.flow._plan import Function, Measuring, Plan
 from jaxgibbs.flow._split import Split
-from jaxgibbs.information._class_order import saves_memory
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import ModuleNetwork, require_params
 
@@ -97,8 +96,7 @@ def measure(
         plan.require_ignoring(variables, split, {})
         calls.append(("the loss", loss, outputs.update(dtype=jnp.result_type(float)), split.y))
     plan = plan.as_of_now(calls)._replace(batch_size=_checks.whole_number(batch_size, "batch_size"))
-    widest = max(layer.width for layer in plan.layers)
-    if plan.streams and not saves_memory(split.count or 0, split.num_classes, widest):
+    if not plan.holds_layers(split.count or 0, split.num_classes):
         # Nothing needs the count, and each new amount of padding would be compiled for.
         split = dataclasses.replace(split, count=None)
     subject, totals = Subject(key, variables, {}), None

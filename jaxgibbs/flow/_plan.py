@@ -17,6 +17,7 @@ from jaxgibbs.flow._functions import describe
 from jaxgibbs.flow._grid import POSITIONAL
 from jaxgibbs.flow._observers import Observer
 from jaxgibbs.flow._reader import Reader
+from jaxgibbs.information._class_order import saves_memory
 from jaxgibbs.networks import Network
 
 KINDS = ("estimators", "diagnostics", "probes")
@@ -76,6 +77,11 @@ class Plan(NamedTuple):
     def streams(self) -> bool:
         """Whether all of it can be measured one batch at a time."""
         return not self.baseline and all(each.streams for each in self.observers)
+
+    def holds_layers(self, examples: int, num_classes: int) -> bool:
+        """Whether it does for such a split. With very many classes, Gibbs does too."""
+        widest = max(layer.width for layer in self.layers)
+        return not self.streams or saves_memory(examples, num_classes, widest)
 
     @property
     def likelihood_name(self) -> str | None:

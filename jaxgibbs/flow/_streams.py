@@ -99,7 +99,7 @@ class Feed:
 
     def whole(self) -> Split:
         """The first epoch as arrays, for what cannot be measured batch by batch."""
-        why = "for estimators other than Gibbs, the baseline, diagnostics and probes"
+        why = "for other estimators than Gibbs, the baseline, probes or very many classes"
         way_out = "Measure those on a part of the data, given as arrays."
         size = len(self.stream) * _memory.size_in_bytes(self.first)
         _memory.require_on_device(2 * size, f"Holding the {self.name} stream {why}", way_out)

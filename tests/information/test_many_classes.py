@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from jaxgibbs import flow, information, networks
+from jaxgibbs import datasets, flow, information, networks
 from jaxgibbs.information import _class_order
 from support import KEY, reference_bits, reference_layers
 
@@ -27,6 +27,8 @@ def test_thousands_of_classes_are_measured_right_and_can_be_differentiated():
     found, layers = flow.measure(net, variables, (x, y)), reference_layers(variables, x)
     expected = np.array([reference_bits(each, y) for each in layers])
     assert_allclose(np.hstack([found.i_x, found.i_y]), expected[:, :2], atol=2e-5)
+    stream = datasets.batches([(x[:300], y[:300]), (x[300:], y[300:])])
+    assert (flow.measure(net, variables, stream).i_y == found.i_y).all()
     logits, direction = np.float32(layers[-1]), rng.normal(size=layers[-1].shape)
     slope = jax.grad(lambda a: information.gibbs(a, y, num_classes=3000).i_y)(logits)
     up, down = (reference_bits(layers[-1] + step * direction, y)[1] for step in (1e-5, -1e-5))
