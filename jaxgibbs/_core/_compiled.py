@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any
 
 import jax
+from jax.extend.core import get_opaque_trace_state
 
 from jaxgibbs._core import _checks
 
@@ -24,13 +25,13 @@ class Compiled:
         self._lock = threading.Lock()
 
     def __call__(self, *arguments: Any, **static: Any) -> Any:
-        return self._jitted(arguments, static, may_be_traced=True)(*_flat(arguments))
+        return self._jitted(arguments, static)(*_flat(arguments))
 
     def lower(self, *arguments: Any, **static: Any) -> jax.stages.Lowered:
         """Once compiled, it is called through `run`."""
-        return self._jitted(arguments, static, may_be_traced=False).lower(*_flat(arguments))
+        return self._jitted(arguments, static).lower(*_flat(arguments))
 
-    def _jitted(self, arguments: Any, static: dict[str, Any], *, may_be_traced: bool) -> Any:
+    def _jitted(self, arguments: Any, static: dict[str, Any]) -> Any:
         structure = jax.tree.structure(arguments)
         key = structure, tuple(sorted(static.items()))
         with self._lock:
@@ -45,7 +46,7 @@ class Compiled:
         of_leaves.__name__ = self._function.__name__
         fresh = jax.jit(of_leaves, **self._options)
         # A function that closes over a tracer, as under vmap over a learning rate, dies with it.
-        if may_be_traced and _checks.holds_traced(jax.make_jaxpr(fresh)(*_flat(arguments)).consts):
+        if _under_trace() and _checks.holds_traced(jax.make_jaxpr(fresh)(*_flat(arguments)).consts):
             return fresh
         with self._lock:
             self._recent[key] = fresh
@@ -56,6 +57,12 @@ class Compiled:
 
 def run(program: jax.stages.Compiled, *arguments: Any) -> Any:
     return program(*_flat(arguments))
+
+
+def _under_trace() -> bool:
+    with jax.core.eval_context():
+        outside = get_opaque_trace_state()
+    return get_opaque_trace_state() != outside
 
 
 def _flat(arguments: Any) -> list[list[Any]]:

@@ -4,10 +4,13 @@ import math
 import numbers
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._core import _checks
+from jaxgibbs._core import _checks, _sums
+from jaxgibbs._core._guard import nan_where
+from jaxgibbs._core._reals import TwoParts
 
 # Stands for a label that was wrong under a trace, where nothing can be raised.
 INVALID = -1
@@ -114,3 +117,14 @@ def _require_classes(values: np.ndarray, name: str, *, fractions: bool) -> None:
                 f"{name} must name classes, but example {example} has label {found}. "
                 "Drop missing labels, and bin continuous targets."
             )
+
+
+def counts(indices: Any, num_classes: int, kept: Any = None) -> TwoParts:
+    """The size of each class. A wrong traced label makes one NaN."""
+
+    def count(indices: Any, kept: Any) -> TwoParts:
+        ones = jnp.where(True if kept is None else kept, nan_where(indices < 0, float), 0)
+        return TwoParts.of(jnp.zeros(num_classes).at[indices].add(ones, mode="drop"))
+
+    # Whole numbers add exactly, so the chunks can be long.
+    return _sums.sum_over_chunks(count, *jax.tree.map(jnp.ravel, (indices, kept)), rows=2**14)

@@ -58,12 +58,15 @@ def chunk_rows(made: int) -> int:
     return min(CHUNK_ROWS, max(2, _MOST_VALUES_IN_A_CHUNK // max(made, 1)))
 
 
-def sum_over_chunks(summarize: Callable[..., Totals], *arrays: Any, made: int = 0) -> Totals:
+def sum_over_chunks(
+    summarize: Callable[..., Totals], *arrays: Any, made: int = 0, rows: int | None = None
+) -> Totals:
     """Adds up `summarize(*chunk)`, a pytree of `TwoParts`, over chunks of the arrays' rows.
 
     `made` is how many values it computes from each row, where they are not just a copy of it.
+    That sets the `rows` in a chunk, unless they are given.
     """
-    length, rows = _rows.count(arrays), chunk_rows(made)
+    length, rows = _rows.count(arrays), rows or chunk_rows(made)
     lanes = min(_MOST_LANES, _MOST_VALUES // (CHUNK_ROWS * (made + _rows.values_per_row(arrays))))
     if not _device.is_cpu() and lanes > 1 and length > CHUNK_ROWS:
         return _sum_in_lanes(summarize, arrays, lanes, made)

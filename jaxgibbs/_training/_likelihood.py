@@ -12,6 +12,7 @@ from jax.scipy.special import entr
 
 from jaxgibbs._core import _checks, _examples, _labels
 from jaxgibbs._core._guard import nan_where
+from jaxgibbs._core._reals import TwoParts
 from jaxgibbs.networks._probabilities import ADVICE_FOR_ONE_OUTPUT
 
 Shape = tuple[int, ...]
@@ -78,6 +79,10 @@ class Likelihood:
 
     def sums(self, outputs: jax.Array, y: Any, like: Any, positions: int) -> Sums:
         """What `scores` needs of a batch. `like` holds targets of the same split."""
+        return {}
+
+    def tallies(self, y: Any, shape: Shape) -> dict[str, TwoParts]:
+        """Further sums, which need only the targets so are quicker outside the network's chunks."""
         return {}
 
     def scores(self, sums: Sums) -> tuple[Sums, Sums]:
@@ -156,10 +161,11 @@ class Categorical(Likelihood):
         return shape[-1] if shape else 1
 
     def sums(self, outputs: jax.Array, y: Any, like: Any, positions: int) -> Sums:
-        kept = _weights(self.kept(y), y)
-        right = (outputs.argmax(axis=-1) == y).astype(float)
-        counts = jnp.zeros(outputs.shape[-1]).at[y].add(kept, mode="drop")
-        return {"right": (kept * right).sum(), "counts": counts}
+        right, kept = outputs.argmax(axis=-1) == y, self.kept(y)
+        return {"right": (right if kept is None else right & kept).sum(dtype=float)}
+
+    def tallies(self, y: Any, shape: Shape) -> dict[str, TwoParts]:
+        return {"counts": _labels.counts(y, shape[-1], self.kept(y))}
 
     def scores(self, sums: Sums) -> tuple[Sums, Sums]:
         labels = sums["counts"].sum()

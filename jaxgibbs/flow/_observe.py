@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._core import _memory, _rows
+from jaxgibbs._core import _labels, _memory, _rows
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._reals import TwoParts
 from jaxgibbs._core._sums import chunk_rows, map_over_chunks, sum_over_chunks
@@ -21,7 +21,7 @@ from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._observers import View
 from jaxgibbs.flow._plan import KINDS, Call, Plan
 from jaxgibbs.flow._split import Split
-from jaxgibbs.information._ceilings import class_counts, from_counts, own_limit
+from jaxgibbs.information._ceilings import from_counts, own_limit
 from jaxgibbs.networks import Layers, Variables
 
 # Folded into a measurement's key. Each layer's depth is too, and stays far below them.
@@ -51,7 +51,7 @@ def summarize(plan: Plan, subject: Subject, split: Split, like: Any) -> Totals:
     """For a whole split, or for one batch of a stream whose first targets are `like`."""
     in_chunks = _loss_goes_in_chunks(plan, subject, split)
 
-    def of_chunk(chunk: Split, labelings: list[jax.Array]) -> Totals:
+    def of_chunk(chunk: Split, labelings: list[jax.Array]) -> Any:
         layers = plan.net.apply(subject.variables, chunk.x)
         outputs, loss = layers["logits"], None
         if in_chunks:
@@ -65,17 +65,17 @@ def summarize(plan: Plan, subject: Subject, split: Split, like: Any) -> Totals:
             mean, count = mean_loss(plan.likelihood, None, outputs, chunk.y)
             sums |= {"log_loss": mean * count, "log_loss_terms": count}
         view = _view(plan, subject, chunk, layers.copy, labelings, whole=False)
-        kept = True if chunk.kept is None else chunk.kept.ravel()
-        return Totals(
-            loss,
-            jax.tree.map(TwoParts.of, sums),
-            class_counts(chunk.classes.ravel(), view.num_classes, kept),
-            [each.summarize(view) for each in plan.observers],
-        )
+        return loss, jax.tree.map(TwoParts.of, sums), [o.summarize(view) for o in plan.observers]
 
-    made = _values_made(plan, subject.variables, split)
+    made, labelings = (
+        _values_made(plan, subject.variables, split),
+        _labelings(plan, subject.key, split),
+    )
     with jax.default_matmul_precision("highest"):
-        return sum_over_chunks(of_chunk, split, _labelings(plan, subject.key, split), made=made)
+        loss, sums, observed = sum_over_chunks(of_chunk, split, labelings, made=made)
+    shape = jax.eval_shape(plan.net.apply, subject.variables, split.x)["logits"].shape
+    counts = _labels.counts(split.classes, split.num_classes or 1, split.kept)
+    return Totals(loss, sums | plan.likelihood.tallies(split.y, shape[1:]), counts, observed)
 
 
 def observe(

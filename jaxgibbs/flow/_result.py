@@ -117,7 +117,7 @@ def _never_learned(table: Measurement, steps: np.ndarray) -> np.ndarray:
         first, last = table.loss[:, 0], table.loss[:, -1]
         learned = (last < first - _LEAST_GAIN * abs(first)).any(axis=1) | (steps[0] > 0)
         return ~learned & (steps[-1] > 0)
-    beats = []
+    beats, can_tell = [], []
     for name, chance in table.chance.items():
         score = (
             table.log_loss
@@ -126,8 +126,9 @@ def _never_learned(table: Measurement, steps: np.ndarray) -> np.ndarray:
         )
         errors = score[:, -1], chance[:, -1]
         own, of_chance = (1 - each for each in errors) if name == "accuracy" else errors
-        beats.append(own <= (1 - _LEAST_GAIN) * of_chance)
-    return ~np.any(beats, axis=(0, 2)) & (steps[-1] > 0)
+        beats.append(own < (1 - _LEAST_GAIN) * of_chance)
+        can_tell.append(of_chance > 0)  # on a split of one class, nothing can beat chance
+    return ~np.any(beats, axis=(0, 2)) & np.any(can_tell, axis=(0, 2)) & (steps[-1] > 0)
 
 
 def _constant(name: str, values: Any) -> xr.Variable:

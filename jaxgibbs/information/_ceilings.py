@@ -9,9 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._core import _checks, _sums
-from jaxgibbs._core._guard import Require, guarded, nan_where
-from jaxgibbs._core._reals import TwoParts
+from jaxgibbs._core import _checks, _labels, _sums
+from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.information import _arguments
 from jaxgibbs.information._estimator import Estimator
 
@@ -92,12 +91,6 @@ def own_limit(estimator: Estimator | None, examples: int, units: int) -> float:
     return function.own_limit(examples, units, options)
 
 
-def class_counts(indices: jax.Array, num_classes: int, kept: Any = True) -> TwoParts:
-    """Of one chunk. A wrong traced label makes a count NaN."""
-    ones = jnp.where(kept, nan_where(indices < 0, float), 0)
-    return TwoParts.of(jnp.zeros(num_classes).at[indices].add(ones, mode="drop"))
-
-
 def from_counts(counts: jax.Array, units: Any, own_limits: Any) -> Ceilings:
     """For any arrays of widths and of estimators' own limits."""
     examples = _sums.nonnegative_sum(counts).value
@@ -118,7 +111,6 @@ def _log2(count: jax.Array) -> jax.Array:
 def _ceilings(
     require: Require, indices: jax.Array, units: Any, limit: Any, *, num_classes: int
 ) -> Ceilings:
-    count = functools.partial(class_counts, num_classes=num_classes)
-    counts = _sums.sum_over_chunks(count, indices).value
+    counts = _labels.counts(indices, num_classes).value
     require(counts >= 0, "A label lies outside range(num_classes).")
     return from_counts(counts, units, limit)

@@ -197,6 +197,7 @@ def test_chance_is_the_best_constant_prediction_and_no_training_flags_nothing(re
     assert_allclose(result.chance_accuracy[0], shares.max(), rtol=1e-6)
     assert not result.never_learned.any()
     assert not small_sweep(epochs=0).never_learned.any()
+    assert not small_sweep(splits={"one class": (X, 0 * Y)}).never_learned.any()
 
 
 def test_a_rare_class_is_learned_whatever_the_loss_is_called():

@@ -185,8 +185,13 @@ def test_old_programs_are_let_go(monkeypatch):
 
 @pytest.mark.newest
 def test_a_run_under_vmap_keeps_no_tracer():
-    def final_loss(rate):
-        return flow.run(KEY, LINEAR, TRAIN, **ONE_STEP | {"optimizer": optax.sgd(rate)})[1].loss
+    updates = []
 
-    with jax.checking_leaks():
-        assert jax.eval_shape(jax.vmap(final_loss), jnp.array([0.1, 0.2])).shape == (2, 2, 1)
+    def final_loss(rate):
+        optimizer = optax.sgd(rate)
+        updates.append(weakref.ref(optimizer.update))
+        return flow.run(KEY, LINEAR, TRAIN, **ONE_STEP | {"optimizer": optimizer})[1].loss
+
+    assert jax.eval_shape(jax.vmap(final_loss), jnp.array([0.1, 0.2])).shape == (2, 2, 1)
+    gc.collect()
+    assert updates[0]() is None
