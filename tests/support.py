@@ -30,6 +30,8 @@ def blobs(examples, seed=0):
 TRAIN, TEST = blobs(50), blobs(21, seed=1)
 IMAGES = TRAIN[0].reshape(50, 2, 2, 1)
 SMALL = {"optimizer": ADAM, "epochs": 3, "batch_size": 16, "splits": {"train": TRAIN, "test": TEST}}
+ONE_STEP = {"optimizer": optax.sgd(1.0), "epochs": 1, "batch_size": None}
+NAMES = np.array(["cat", "dog", "émeu"])
 
 
 def second_layer(variables, layers, labels):

@@ -96,9 +96,7 @@ def read(
         measured,
         train_feed,
         {name: feed for name, (_, feed) in found.items() if feed},
-        getattr(train, "classes", None)
-        if isinstance(train, datasets.NumberedSplit)
-        else reader.names,
+        train.classes if isinstance(train, datasets.NumberedSplit) else reader.names,
         _trial(reader, plan, variables, training, measured),
     )
 

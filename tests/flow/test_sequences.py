@@ -16,7 +16,9 @@ import references
 from jaxgibbs import flow, information, networks
 from support import (
     KEY,
+    NAMES,
     NET,
+    ONE_STEP,
     TRAIN,
     bits,
     blobs,
@@ -28,8 +30,6 @@ from support import (
 
 X, Y = TRAIN
 VARIABLES = NET.init(KEY, X)
-ONE_STEP = {"optimizer": optax.sgd(1.0), "epochs": 1, "batch_size": None}
-NAMES = np.array(["cat", "dog", "émeu"])
 
 
 def sequences(examples, length=5, ignored=-100):

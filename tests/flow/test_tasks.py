@@ -7,7 +7,6 @@ from collections import namedtuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pandas as pd
 import pytest
 import xarray as xr
@@ -17,7 +16,9 @@ from scipy import special, stats
 from jaxgibbs import flow, information, networks, plot
 from support import (
     KEY,
+    NAMES,
     NET,
+    ONE_STEP,
     SMALL,
     TEST,
     TRAIN,
@@ -30,8 +31,6 @@ from support import (
 
 X, Y = TRAIN
 VARIABLES = NET.init(KEY, X)
-ONE_STEP = {"optimizer": optax.sgd(1.0), "epochs": 1, "batch_size": None}
-NAMES = np.array(["cat", "dog", "émeu"])
 
 
 def test_a_regression_reports_its_likelihood_and_measures_against_a_third_array():

@@ -17,14 +17,13 @@ from scipy import special
 from jaxgibbs import flow, networks, plot, posterior
 from jaxgibbs._core._compiled import Compiled
 from jaxgibbs.flow._sweep import _programs
-from support import KEY, NET, TRAIN, small_sweep
+from support import KEY, NET, ONE_STEP, TRAIN, small_sweep
 
 X, Y = TRAIN
 LINEAR = networks.Network(
     init=lambda key, x: {"params": {"w": jnp.zeros((4, 3))}},
     apply=lambda variables, x: OrderedDict(logits=x @ variables["params"]["w"]),
 )
-ONE_STEP = {"optimizer": optax.sgd(1.0), "epochs": 1, "batch_size": None}
 
 
 def test_mixup_trains_on_mixed_labels_and_is_not_measured():

@@ -48,8 +48,8 @@ def drive(
     saved, last = saver.saved, int(steps[-1]) if weights_at is None else weights_at
     waves = _waves(runs, groups.held * groups.runs, saved)
     saver.require_room(max(map(len, waves)))
-    for feed in filter(None, [groups.train_feed] if len(waves) > 1 else []):
-        feed.require_repeatable("a sweep whose runs do not all fit in memory at once")
+    if groups.train_feed and len(waves) > 1:
+        groups.train_feed.require_repeatable("a sweep whose runs do not all fit in memory at once")
     work = sum(len(part) * _work_left(steps, last, saved.get(part)) for part in waves)
     tables: list[Measurement] = []
     variables, shown = [], label is not None and groups.devices.leads
