@@ -131,9 +131,11 @@ def jitted(function: Callable[..., Any], *arguments: Any) -> Job:
     return job
 
 
-def in_torch(name: str, *arguments: Any, **options: Any) -> Callable[[], Job]:
-    """Prepares a job of `with_torch`, which is imported only then."""
-    return lambda: getattr(importlib.import_module("with_torch"), name)(*arguments, **options)
+def in_torch(
+    name: str, *arguments: Any, module: str = "with_torch", **options: Any
+) -> Callable[[], Job]:
+    """Prepares a job of that module, which is imported only then."""
+    return lambda: getattr(importlib.import_module(module), name)(*arguments, **options)
 
 
 def answering(job: Job) -> Job:

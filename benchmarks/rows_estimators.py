@@ -15,7 +15,13 @@ from row import Job, Options, Row, Way, answering, in_torch, jitted
 
 UNITS, CLASSES, WIDTH, VARIANCE, RENYI_BLOCK = 96, 10, 0.5, 0.1, 256
 # KDE's work depends on the layer: how far the classes lie apart, and how far each one spreads.
-KDE_LAYERS = {"compact": (1, 0.1), "spread": (3, 3), "tight": (5, 0.05), "remote": (100, 0.05)}
+KDE_LAYERS = {
+    "mixed": (0.1, 0.1),
+    "compact": (1, 0.1),
+    "spread": (3, 3),
+    "tight": (5, 0.05),
+    "remote": (100, 0.05),
+}
 
 
 def relu_layer(shape: tuple[int, ...], apart: float = 1, spread: float = 0.5) -> tuple[Any, Any]:

@@ -18,6 +18,7 @@ import machine
 import report
 import row
 import rows_estimators
+import rows_models
 import rows_multiscale
 import rows_posterior
 import rows_study
@@ -25,6 +26,7 @@ import rows_sweep
 
 ROWS = (
     rows_sweep.ROWS
+    | rows_models.ROWS
     | rows_study.ROWS
     | rows_estimators.ROWS
     | rows_multiscale.ROWS

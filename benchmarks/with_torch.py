@@ -68,7 +68,7 @@ def seed_loop(work: Workload, *, fused: bool) -> Job:
             if work.measured:
                 measure(layers, x, y, 8 * CHUNK_ROWS)
 
-    return _finishing(lambda: [one_seed() for _ in range(work.seeds)])
+    return finishing(lambda: [one_seed() for _ in range(work.seeds)])
 
 
 def batched(work: Workload) -> Job:
@@ -92,7 +92,7 @@ def batched(work: Workload) -> Job:
         optimizer.step()
 
     sizes = {BATCH_SIZE, len(x) % BATCH_SIZE or BATCH_SIZE}
-    steps = {n: _graphed(step, (work.seeds, n)) if DEVICE == "cuda" else step for n in sizes}
+    steps = {n: graphed(step, (work.seeds, n)) if DEVICE == "cuda" else step for n in sizes}
 
     def job() -> None:
         for epoch in range(1 + work.epochs):
@@ -103,7 +103,7 @@ def batched(work: Workload) -> Job:
             if work.measured:
                 measure(layers, x, y, CHUNK_ROWS)
 
-    return _finishing(job)
+    return finishing(job)
 
 
 def gibbs(layers: np.ndarray, labels: np.ndarray) -> Job:
@@ -141,10 +141,10 @@ def kde(layer: np.ndarray, labels: np.ndarray, variance: float, dtype: str) -> J
 
 
 def cholesky(matrix: np.ndarray) -> Job:
-    return _finishing(functools.partial(torch.linalg.cholesky, torch.tensor(matrix, device=DEVICE)))
+    return finishing(functools.partial(torch.linalg.cholesky, torch.tensor(matrix, device=DEVICE)))
 
 
-def _graphed(step: Callable[[torch.Tensor], None], shape: tuple[int, int]) -> Callable[..., None]:
+def graphed(step: Callable[[torch.Tensor], None], shape: tuple[int, int]) -> Callable[..., None]:
     """`step` as one CUDA graph, which launches all of its kernels at once."""
     fixed_rows = torch.zeros(shape, dtype=torch.long, device=DEVICE)
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
@@ -162,7 +162,7 @@ def _graphed(step: Callable[[torch.Tensor], None], shape: tuple[int, int]) -> Ca
     return replay
 
 
-def _finishing(job: Job) -> Job:
+def finishing(job: Job) -> Job:
     def finished() -> None:
         job()
         if DEVICE == "cuda":

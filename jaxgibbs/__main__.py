@@ -1,6 +1,6 @@
 """`python -m jaxgibbs` is the `jaxgibbs` command."""
 
-from jaxgibbs.cli import app
+from jaxgibbs.cli import main
 
 if __name__ == "__main__":
-    app(prog_name="jaxgibbs")
+    main()

@@ -60,8 +60,8 @@ def room_for_programs():
 
 
 @pytest.fixture(autouse=True)
-def loopback_only(monkeypatch, tmp_path):
-    """No test reaches another host, or the user's own downloads."""
+def loopback_only(monkeypatch, tmp_path, tmp_path_factory):
+    """No test reaches another host, or the user's own downloads and compiled programs."""
     look_up = socket.getaddrinfo
 
     def guarded(host, *args, **kwargs):
@@ -71,6 +71,7 @@ def loopback_only(monkeypatch, tmp_path):
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import jax.extend.core as jax_core
 from jax.interpreters import partial_eval
 
 # Calls that change nothing about what is computed. Their names differ between versions of JAX.
-_TRANSPARENT = ("jit", "pjit", "closed_call", "remat", "remat2", "checkpoint")
+TRANSPARENT = ("jit", "pjit", "closed_call", "remat", "remat2", "checkpoint")
 
 Step = Callable[[int, Any, list[Any]], Sequence[Any]]
 """`step(position, equation, operands)` gives the results of one operation."""
@@ -112,7 +112,7 @@ def inline(
     jaxpr = getattr(closed, "jaxpr", closed)
 
     def step(_: int, equation: Any, operands: list[Any]) -> list[Any]:
-        if equation.primitive.name not in _TRANSPARENT:
+        if equation.primitive.name not in TRANSPARENT:
             return do(jaxpr, equation, operands)
         return inline(equation.params.get("jaxpr") or equation.params["call_jaxpr"], operands, do)
 

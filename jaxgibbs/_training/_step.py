@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxgibbs._core import _checks
+from jaxgibbs._core import _checks, _rewrite
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._training import _optimizers, _strips
 from jaxgibbs._training._settings import Settings
@@ -87,7 +87,7 @@ class Trainer:
 
         params = state.variables["params"]
         with jax.default_matmul_precision(self.precision):
-            (value, others), grads = jax.value_and_grad(loss, has_aux=True)(params)
+            (value, others), grads = _rewrite.value_and_grad(loss)(params)
             # JAX gives a complex weight the conjugate of its direction of steepest ascent.
             grads = jax.tree.map(lambda each: _strips.in_row_order(each.conj()), grads)
             optimizer = _optimizers.made(self.optimizer, state.settings)

@@ -17,7 +17,7 @@ from jaxgibbs.flow._reader import Reader
 from jaxgibbs.flow._split import Split
 from jaxgibbs.flow._streams import Feed
 from jaxgibbs.networks import Variables
-from jaxgibbs.networks._network import checked_network
+from jaxgibbs.networks._network import ModuleNetwork, checked_network
 from jaxgibbs.networks._trial import passes_trial
 
 
@@ -54,7 +54,9 @@ def read(
     def init(x: Any) -> Variables:
         if variables is not None:
             return variables
-        shapes = jax.eval_shape(lambda key, x: net.init(key, x), key, _rows.shaped(x, 1))
+        # JAX remembers a function's trace, but the user's own may read a global that has changed.
+        traced = net.init if isinstance(net, ModuleNetwork) else lambda key, x: net.init(key, x)
+        shapes = jax.eval_shape(traced, key, _rows.shaped(x, 1))
         needed = _memory.size_in_bytes(shapes)
         _memory.require_on_device(needed, "One seed's weights", "Use a smaller network.")
         return shapes

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxgibbs._core import _rewrite
 from jaxgibbs._training._batches import Batches
 from jaxgibbs.networks import Layers, Variables
 from jaxgibbs.networks._network import leaves_by_path
@@ -21,7 +22,7 @@ def moments(loss: Callable[..., Any], params: Any, batches: Batches, key: jax.Ar
     def add(_: jax.Array, batch: Any, carry: Any) -> Any:
         """Welford's running moments."""
         seen, mean, scatter = carry
-        gradient, size = jax.grad(loss, has_aux=True)(params, batch)
+        (_, size), gradient = _rewrite.value_and_grad(loss)(params, batch)
         share = size / jnp.maximum(seen + size, 1)
         gaps = jax.tree.map(lambda g, m: g.conj().astype(m.dtype) - m, gradient, mean)
         mean = jax.tree.map(lambda m, gap: m + share * gap, mean, gaps)

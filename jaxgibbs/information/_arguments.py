@@ -4,9 +4,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxgibbs._core import _checks, _labels, _reals
+from jaxgibbs._core import _checks, _device, _labels, _reals
 from jaxgibbs._core._guard import Require
+
+# Up to this many values, padding a matrix takes far less time than compiling for its shape.
+_MOST_PADDED, _LEAST_ROWS = 2**22, 64
 
 
 def checked(activations: Any, labels: Any, num_classes: int | None) -> tuple[Any, Any, int]:
@@ -27,6 +31,25 @@ def on_device(matrix: Any) -> jax.Array:
     """In at least single precision."""
     narrow_float = jnp.issubdtype(matrix.dtype, jnp.floating) and matrix.dtype.itemsize <= 4
     return jnp.asarray(matrix, jnp.float32 if narrow_float else float)
+
+
+def padded(matrix: Any, indices: Any, where: Any) -> tuple[Any, Any, Any]:
+    """A small batch on the host gets a power of two of rows, so that lengths share their programs.
+
+    `where` marks the rows that count, or is None for all.
+    """
+    arrays = matrix, indices, where
+    if _checks.holds_traced(arrays) or matrix.size > _MOST_PADDED:
+        return arrays
+    if isinstance(matrix, jax.Array) and (matrix.committed or not _device.is_cpu()):
+        return arrays
+    spare = max(_LEAST_ROWS, 1 << (len(matrix) - 1).bit_length()) - len(matrix)
+    where = np.ones(len(matrix), bool) if where is None else where
+    return (
+        np.pad(matrix, [(0, spare), (0, 0)]),
+        np.pad(indices, (0, spare)),
+        np.pad(where, (0, spare)),
+    )
 
 
 def labels_and_classes(labels: Any, num_classes: int | None) -> tuple[Any, int]:

@@ -38,12 +38,16 @@ def entropies(matrix: jax.Array, indices: jax.Array) -> tuple[jax.Array, jax.Arr
     def add_chunk(carry: Any, chunk: list[jax.Array]) -> tuple[Any, None]:
         (still_open, totals), (rows, closes, counts) = carry, chunk
         weights, partition, own = softmax_terms(matrix[rows])
-        probs, closed = weights * (counts / partition)[:, None], closes.sum()
+        shares, closed = counts / partition, closes.sum()
+        probs = weights * shares[:, None]
         table = jax.ops.segment_sum(probs, closes.cumsum() - closes.astype(int), _ROWS + 1)
         table = table.at[0].add(still_open)
         masses, of_class = entropy_of_shares(table)
         of_closed = jnp.where(jnp.arange(_ROWS + 1) < closed, masses * of_class, 0)
-        sums = TwoParts.of(probs.sum(axis=0)), *map(nonnegative_sum, (counts * own, of_closed))
+        sums = (
+            TwoParts.of(jnp.matmul(shares, weights, precision="highest")),
+            *map(nonnegative_sum, (counts * own, of_closed)),
+        )
         return (table[closed], add_totals(totals, sums)), None
 
     row, zero = jnp.zeros_like(matrix[0]), jnp.zeros((), matrix.dtype)

@@ -13,7 +13,7 @@ from jaxgibbs._core._guard import nan_where
 from jaxgibbs._core._reals import TwoParts
 from jaxgibbs._core._sums import CHUNK_ROWS, add_totals, nonnegative_sum, sum_over_chunks
 from jaxgibbs.information import _class_order
-from jaxgibbs.information._arguments import activation_matrix, checked, on_device
+from jaxgibbs.information._arguments import activation_matrix, checked, on_device, padded
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._estimator import Information
 from jaxgibbs.information._measures import entropy_of_shares, softmax_terms
@@ -133,11 +133,10 @@ def gibbs_entropies(activations: Any, labels: Any, *, num_classes: int | None = 
         [1.386, 0.0, 0.693]
     """
     matrix, indices, num_classes = checked(activations, labels, num_classes)
+    if not _class_order.saves_memory(len(matrix), num_classes, matrix.shape[1]):
+        return _entropies(_checked_state(matrix, indices, None, num_classes))
     matrix = on_device(less_row_peaks(matrix))
-    if _class_order.saves_memory(len(matrix), num_classes, matrix.shape[1]):
-        found = Entropies(*_class_order.entropies(matrix, indices))
-    else:
-        found = _entropies(_state(matrix, indices, None, num_classes))
+    found = Entropies(*_class_order.entropies(matrix, indices))
     _explain_nan(found.h_f_given_x, matrix)
     return found
 
@@ -171,21 +170,25 @@ def gibbs_state(
         class_zero = np.zeros(labels.shape[1:], labels.dtype)
         if class_zero.size > 1:  # one-hot
             class_zero[0] = 1
-        labels = jnp.where(where.reshape(-1, *[1] * (labels.ndim - 1)), labels, class_zero)
+        choose = jnp.where if _checks.holds_traced((where, labels)) else np.where
+        labels = choose(where.reshape(-1, *[1] * (labels.ndim - 1)), labels, class_zero)
     matrix, indices, num_classes = checked(activations, labels, num_classes)
-    matrix = on_device(less_row_peaks(matrix))
-    if where is not None:
-        matrix = jnp.where(where[:, None], matrix, 0)
+    return _checked_state(matrix, indices, where, num_classes)
+
+
+def _checked_state(matrix: Any, indices: Any, where: Any, num_classes: int) -> GibbsState:
+    matrix, indices, where = padded(less_row_peaks(matrix), indices, where)
+    matrix = on_device(matrix)
     state = _state(matrix, indices, where, num_classes)
-    _explain_nan(state.entropy.rounded, matrix)
+    _explain_nan(state.entropy.rounded, matrix, where)
     return state
 
 
-def _explain_nan(summary: jax.Array, matrix: jax.Array) -> None:
+def _explain_nan(summary: jax.Array, matrix: jax.Array, where: Any = None) -> None:
     """Searches the activations only once a result is NaN, so that good input pays nothing."""
     if not _checks.is_traced(summary) and np.isnan(summary):
         peaks = np.max(np.asarray(matrix), axis=1)
-        example = np.argmin(np.isfinite(peaks))
+        example = np.argmax(~np.isfinite(peaks) & (True if where is None else where))
         found = "NaN" if np.isnan(peaks[example]) else f"{peaks[example]} as the largest value"
         raise ValueError(
             f"activations of example {example} hold {found}, so they have no Gibbs measure. "
@@ -200,6 +203,7 @@ def _state(
     counts = jnp.ones(len(matrix), matrix.dtype) if where is None else where.astype(matrix.dtype)
 
     def summarize(rows: jax.Array, indices: jax.Array, counts: jax.Array) -> GibbsState:
+        rows = rows if where is None else jnp.where(counts[:, None] > 0, rows, 0)
         weights, partition, entropies = softmax_terms(rows)
         entropy, scale = nonnegative_sum(counts * entropies), (counts / partition)[:, None]
         if num_classes > CHUNK_ROWS:

@@ -70,7 +70,8 @@ def matrix_renyi(
         f"matrix_renyi on blocks of {size:,} examples",
         "Lower block_size.",
     )
-    return _matrix_renyi(matrix, indices, order, width, size=size, num_classes=num_classes)
+    with _lapack.one_thread(size <= _lapack.SMALL_SIDE):
+        return _matrix_renyi(matrix, indices, order, width, size=size, num_classes=num_classes)
 
 
 @guarded

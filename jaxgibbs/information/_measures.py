@@ -5,14 +5,16 @@ import jax.numpy as jnp
 
 from jaxgibbs._core._sums import nonnegative_sum
 
+# Below this, exp is 0 in every dtype. It keeps 0 * -inf out of both values and gradients.
+_UNDERFLOWED = -1e3
+
 
 def softmax_terms(rows: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each row's unnormalised measure, the sum of that, and the measure's entropy."""
     shifted = rows - jax.lax.stop_gradient(rows.max(axis=1, keepdims=True))
     weights = jnp.exp(shifted)
     partition = weights.sum(axis=1)
-    # The guard keeps 0 * -inf out of both the value and the gradient.
-    mean_shifted = (weights * jnp.where(weights > 0, shifted, 0)).sum(axis=1) / partition
+    mean_shifted = (weights * jnp.maximum(shifted, _UNDERFLOWED)).sum(axis=1) / partition
     return weights, partition, jnp.log(partition) - mean_shifted
 
 

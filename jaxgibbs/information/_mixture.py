@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxgibbs._core import _reals, _rows
 from jaxgibbs.information import _distances
 from jaxgibbs.information._pairs import sum_over_pairs
 
@@ -25,6 +26,10 @@ def neighbors(
     Row `z_i` of `noise` has the kernel's variance, or is zero if that is None.
     """
     eps = float(jnp.finfo(matrix.dtype).eps)
+    # In order along some line, clusters share tiles, and most tiles of two clusters are skipped.
+    line = _reals.signs(matrix.shape[1:], matrix.dtype)
+    order = jnp.argsort(jax.lax.stop_gradient(matrix) @ line)
+    matrix, indices, noise = _rows.take((matrix, indices, noise), order)
     rows, method = _distances.split(matrix, 2 * variance * _ROUNDINGS * eps)
     # Beyond this distance, all terms together are lost in rounding beside an example's own 1.
     draw = 0 if noise is None else _LONGEST_DRAW
@@ -42,8 +47,9 @@ def neighbors(
 
         return ~_distances.all_beyond(reach, rough, a, b), kernel
 
-    of_any, of_own = sum_over_pairs(tile, (rows, noise), indices, symmetric=noise is None)
-    return 1 + of_any, 1 + of_own
+    found = sum_over_pairs(tile, (rows, noise), indices, symmetric=noise is None)
+    of_any, of_own = (jnp.ones_like(each).at[order].add(each) for each in found)
+    return of_any, of_own
 
 
 def _with_noise(

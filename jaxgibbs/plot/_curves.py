@@ -170,9 +170,9 @@ def _first_loss(cells: list[_values.Cell]) -> float:
 
 
 def _band(by_seed: np.ndarray, band: Band) -> Any:
-    from scipy import stats
-
     if band == "percentiles" or len(by_seed) < 2:
         return np.percentile(by_seed, _BAND_PERCENTILES, axis=0)
+    from scipy import stats  # which takes most of a second
+
     reach = stats.t.ppf((1 + _CONFIDENCE) / 2, len(by_seed) - 1) * stats.sem(by_seed, axis=0)
     return by_seed.mean(axis=0) - reach, by_seed.mean(axis=0) + reach

@@ -89,7 +89,9 @@ class Kronecker:
 
     @classmethod
     def of(cls, expansion: Expansion) -> "Kronecker":
-        return _kronecker(expansion)
+        side = max(max(block.rows, block.columns) for block in expansion.model.layout.blocks)
+        with _lapack.one_thread(side <= _lapack.SMALL_SIDE):
+            return _kronecker(expansion)
 
     def solve(self, expansion: Expansion, tempered: TemperedPrior, *, with_mean: bool) -> Solved:
         solved = self.along_axes.solve(expansion, tempered, with_mean=with_mean, axes=self.axes)

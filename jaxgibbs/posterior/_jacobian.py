@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxgibbs._core import _rewrite
 from jaxgibbs.posterior import _layout, _linear, _operations
 from jaxgibbs.posterior._model import Model
 
@@ -94,7 +95,7 @@ def linearize(
             for block in blocks
         ], kept
 
-    return jax.vmap(of_example)(x, *others)
+    return _rewrite.faster(jax.vmap(of_example))(x, *others)
 
 
 def _applications(

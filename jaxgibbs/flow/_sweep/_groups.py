@@ -19,6 +19,9 @@ from jaxgibbs.flow._streams import Block, blank_block
 from jaxgibbs.flow._sweep import _programs
 from jaxgibbs.flow._sweep._devices import Devices
 
+# Drawing the weights runs once, and would take as long to optimise fully as all the rest.
+_QUICKLY: dict[str, Any] = {"xla_backend_optimization_level": 1}
+
 
 class Groups:
     """A group is one vmapped batch of `size` runs on each device.
@@ -46,7 +49,9 @@ class Groups:
         self.state_shapes: State = self._by_run(start.out_info)
         self._totals = {index: self._shapes_of_totals(index) for index in self.feeds}
         with ThreadPoolExecutor() as pool:
-            compiling = [pool.submit(start.compile)]
+            compiling = [
+                pool.submit(start.compile, _QUICKLY if devices.local[0].platform == "cpu" else None)
+            ]
             lowered = _programs.observe.lower(job, self.state_shapes, self._totals, step, mesh=mesh)
             compiling.append(pool.submit(lowered.compile))
             if self.train_feed is None:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import AbstractMesh, Mesh, PartitionSpec
 
-from jaxgibbs._core import _rows
+from jaxgibbs._core import _rewrite, _rows
 from jaxgibbs._core._compiled import Compiled
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._sums import add_totals
@@ -99,7 +99,8 @@ def _on_each(mesh: Mesh, function: Callable[..., Any], job: Any, by_run: Any, *s
     def on_device(job: Job, by_run: Any, *shared: Any) -> Any:
         # Flax would look for the axes that a model's weights name in our mesh, and not find them.
         with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
-            return jax.vmap(lambda own: function(job, own, *shared))(by_run)
+            # vmap turns the runs' convolutions into grouped ones, which have a faster form too.
+            return _rewrite.faster(jax.vmap(lambda own: function(job, own, *shared)))(by_run)
 
     specs = _SHARED, _BY_RUN, *[_SHARED] * len(shared)
     # The check would refuse users' own loops, whose carries start out equal on all devices.

@@ -6,10 +6,12 @@ import os
 import jax
 
 from jaxgibbs._core import _memory, _rows
+from jaxgibbs._training._step import State
 from jaxgibbs.flow._data import Data
 from jaxgibbs.flow._job import Job
 from jaxgibbs.flow._sweep._devices import Devices
 from jaxgibbs.flow._sweep._groups import Groups
+from jaxgibbs.networks import Variables
 
 # A CPU trains fastest when all that a step touches stays in cache.
 _CPU_GROUP_BYTES = 3 * 2**20
@@ -25,7 +27,7 @@ def compile_groups(
     job: Job, key: jax.Array, data: Data, runs: int, size: int | None, devices: Devices
 ) -> Groups:
     """Compiles for groups of `size`, or else for the fastest size that fits in memory."""
-    step_bytes = _bytes_touched_by_step(job, key)
+    step_bytes = _bytes_touched_by_step(job, key, data.variables)
     job, key = devices.replicate((job, key))
     runs = math.ceil(runs / devices.mesh.size)
     usable, workers = _resources(devices)
@@ -61,9 +63,12 @@ def _resources(devices: Devices) -> tuple[int, int]:
     return int(usable), int(workers)
 
 
-def _bytes_touched_by_step(job: Job, key: jax.Array) -> int:
-    state, x = jax.eval_shape(job.start, key), job.batches.examples.x
-    batch = _rows.shaped(x, job.batches.size)
+def _bytes_touched_by_step(job: Job, key: jax.Array, variables: Variables) -> int:
+    def start(variables: Variables) -> State:
+        return job.trainer.start(key, lambda _: variables, job.grid.settings(0))
+
+    state = jax.eval_shape(start, variables)
+    batch = _rows.shaped(job.batches.examples.x, job.batches.size)
     layers = jax.eval_shape(job.plan.net.apply, state.variables, batch)
     gathered = batch if job.batches.per_epoch > 1 else ()
     return _memory.size_in_bytes((state.learned, layers, gathered))
