@@ -10,8 +10,10 @@ import jax.numpy as jnp
 from jaxgibbs._core import _device, _rows
 from jaxgibbs._core._reals import TwoParts
 
-# Short enough that a plain float32 sum is accurate and a chunk's activations stay in cache.
+# Short enough that a plain float32 sum is accurate, and that a chunk fits in memory.
 CHUNK_ROWS, _MOST_VALUES_IN_A_CHUNK = 512, 2**25
+# Where rows must be parted anyway, a CPU takes as many as stay in its cache.
+_VALUES_IN_CACHE, _LEAST_ROWS = 2**21, 32
 # An accelerator needs more work for each kernel, so it takes chunks side by side, up to these.
 _MOST_LANES, _MOST_VALUES = 128, 2**23
 
@@ -70,6 +72,8 @@ def sum_over_chunks(
     lanes = min(_MOST_LANES, _MOST_VALUES // (CHUNK_ROWS * (made + _rows.values_per_row(arrays))))
     if not _device.is_cpu() and lanes > 1 and length > CHUNK_ROWS:
         return _sum_in_lanes(summarize, arrays, lanes, made)
+    if _device.is_cpu() and length > rows and made:
+        rows = min(rows, max(_LEAST_ROWS, _VALUES_IN_CACHE // made))
     full_chunks = (length - 1) // rows
     # The ragged end starts the sum, so no row needs padding or a mask.
     totals = summarize(*_rows.take(arrays, slice(full_chunks * rows, None)))
