@@ -4,8 +4,17 @@ import flax.linen as nn
 import jax
 
 CLASSES, IMAGE = 10, (28, 28, 1)
-CHANNELS = (16, 32)
+WIDE, CHANNELS = (1024, 1024), (16, 32)
 VOCABULARY, TOKENS, WIDTH, HEADS, BLOCKS = 256, 32, 64, 4, 2
+
+
+class Wide(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = x.reshape(len(x), -1)
+        for width in WIDE:
+            x = nn.relu(nn.Dense(width)(x))
+        return nn.Dense(CLASSES)(x)
 
 
 class LeNet(nn.Module):

@@ -13,6 +13,7 @@ from workload import BATCH_SIZE
 
 # The model, its multiplications for one example, and the seeds and steps on a CPU.
 MODELS = {
+    "wide": (models.Wide, 1_861_632, 4, 40),
     "lenet": (models.LeNet, 416_520, 8, 20),
     "resnet": (models.ResNet, 2_060_672, 4, 10),
     "transformer": (models.Transformer, 3_408_512, 4, 10),

@@ -1,17 +1,27 @@
 """The models of `models` in PyTorch, trained seed by seed or with all seeds' weights batched."""
 
+import itertools
+import math
+
 import numpy as np
 import torch
 from torch import func, nn
 from torch.nn import functional
 
-from models import BLOCKS, CHANNELS, CLASSES, HEADS, TOKENS, VOCABULARY, WIDTH
+from models import BLOCKS, CHANNELS, CLASSES, HEADS, IMAGE, TOKENS, VOCABULARY, WIDE, WIDTH
 from row import Job
 from with_torch import DEVICE, finishing, graphed, on_device
 from workload import BATCH_SIZE, LEARNING_RATE
 
 # PyTorch would otherwise convolve with 10 bits.
 torch.backends.cudnn.allow_tf32 = False
+
+
+def wide(batched: bool) -> nn.Module:
+    layers = [nn.Flatten()]
+    for shape in itertools.pairwise((math.prod(IMAGE), *WIDE)):
+        layers += [nn.Linear(*shape), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(WIDE[-1], CLASSES))
 
 
 def lenet(batched: bool) -> nn.Module:
@@ -70,7 +80,7 @@ class Transformer(nn.Module):
         return self.head(self.blocks(self.embed(tokens) + self.places).mean(1))
 
 
-MODELS = {"lenet": lenet, "resnet": resnet, "transformer": Transformer}
+MODELS = {"wide": wide, "lenet": lenet, "resnet": resnet, "transformer": Transformer}
 
 
 def _on_device(x: np.ndarray, y: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,9 +1,12 @@
 import json
 import re
 import signal
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
+import jax
 import matplotlib.image
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from typer.testing import CliRunner
 
 from jaxgibbs import datasets, flow, information
 from jaxgibbs.cli import app
+from jaxgibbs.cli._cache import keep_programs
 from support import KEY, NET, SMALL, TEST, TRAIN, write_idx_folder
 
 X, Y = TRAIN
@@ -288,3 +292,24 @@ def test_several_learning_rates_are_one_grid_with_a_paired_comparison():
     assert jaxgibbs("plot both.nc --select hidden=8").exit_code == 0
     for rates, message in [("0,01", "decimal point"), ("fast", "decimal point"), ("1,1", "twice")]:
         assert_refused(f"flow --learning-rate {rates}", message)
+
+
+@pytest.mark.slow
+def test_a_second_run_takes_its_programs_from_a_private_folder(monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    command, kept = [sys.executable, "-m", "jaxgibbs", "flow", "--epochs", "2", "--quiet"], []
+    for name in "first", "second":
+        assert not subprocess.run([*command, "--output", name], capture_output=True).returncode
+        kept.append({path: path.stat().st_mtime_ns for path in Path("cache").glob("*/*-cache")})
+    assert kept[0] == kept[1] != {}
+    assert Path("cache/jaxgibbs").stat().st_mode & 0o777 == 0o700
+    xr.testing.assert_equal(flow.load("first.nc"), flow.load("second.nc"))
+
+
+def test_the_command_needs_no_folder_for_its_programs(monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", "file")
+    before = jax.config.jax_compilation_cache_dir
+    keep_programs()
+    assert jax.config.jax_compilation_cache_dir == before

@@ -50,7 +50,7 @@ def test_page(page, request):
 # Each row that is run, with the peers whose answers can be compared with ours.
 COMPARED = {
     **{name: [] for name in ("sweep", "training", "measuring", "checkpoint")},
-    **{name: [] for name in ("grid", "stream", "classes")},
+    **{name: [] for name in ("grid", "stream", "classes", "wide", "lenet", "transformer")},
     "gibbs": ["plain JAX", "PyTorch"],
     "kde-compact": ["PyTorch in float64"],
     "kde-remote": ["PyTorch in float64"],

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,8 +11,8 @@ import numpy as np
 
 # A convolution with no more pairs of channels than this leaves most of a vector unit idle.
 _FEW_CHANNEL_PAIRS = 128
-# A banded product multiplies by zeros too: at most this many times the convolution's own work.
-_MOST_WASTE = 8
+# A band multiplies by zeros too, so a row of the image may be only this many kernels wide.
+_MOST_WASTE, _WIDEST_ROW = 8, 64
 
 
 def convolution(equation: Any) -> Callable[..., jax.Array] | None:
@@ -21,34 +21,26 @@ def convolution(equation: Any) -> Callable[..., jax.Array] | None:
     Inside a loop, XLA on a CPU takes any other order of axes, which every gradient has, through
     code that is 20 times slower. Under `vmap`, the seeds become groups, which are 5 times slower.
     """
-    params = dict(equation.params)
-    (batch, features, *space), (outputs, inputs, *taps), result = params["dimension_numbers"]
-    orders = (
-        (batch, *space, features),
-        (*taps, inputs, outputs),
-        (result[0], *result[2:], result[1]),
+    params, avals = dict(equation.params), [v.aval for v in (*equation.invars, *equation.outvars)]
+    of_x, of_kernel, of_result = params["dimension_numbers"]
+    orders = _channels_last(of_x), (*of_kernel[2:], *of_kernel[1::-1]), _channels_last(of_result)
+    x, kernel, result = (
+        [a.shape[i] for i in order] for a, order in zip(avals, orders, strict=True)
     )
-    x, kernel = (
-        var.aval.update(shape=tuple(var.aval.shape[axis] for axis in order))
-        for var, order in zip(equation.invars, orders, strict=False)
-    )
-    if not space or not x.size or not equation.outvars[0].aval.size or x.dtype != np.float32:
+    if len(x) < 3 or 0 in x + kernel + result:
         return None
     # In a depthwise convolution, a group is too little work to take alone.
-    groups = params["feature_group_count"] if kernel.shape[-2] > 1 else 1
+    groups = params["feature_group_count"] if kernel[-2] > 1 else 1
     params["feature_group_count"] //= groups
-    last = len(space) + 1
-    channels_last = (0, last, *range(1, last))
+    last = len(x) - 1
+    images = (0, last, *range(1, last))
     params["dimension_numbers"] = jax.lax.ConvDimensionNumbers(
-        channels_last, (last, last - 1, *range(last - 1)), channels_last
+        images, (last, last - 1, *range(last - 1)), images
     )
     banded = (
-        params["feature_group_count"] == params["batch_group_count"] == 1
-        and set(params["lhs_dilation"]) == {1}
-        and math.prod(kernel.shape[-2:]) <= _FEW_CHANNEL_PAIRS * groups
-        and x.shape[-2] <= _MOST_WASTE * kernel.shape[-3]
-        and math.prod(kernel.shape[:-2])
-        <= equation.outvars[0].aval.size // kernel.shape[-1] // x.shape[0]
+        {params["feature_group_count"], params["batch_group_count"], *params["lhs_dilation"]} == {1}
+        and avals[0].dtype == avals[2].dtype
+        and _suits_a_band(x[1:-1], kernel[:-2], result[1:-1], math.prod(kernel[-2:]) // groups)
     )
     if not banded and params == equation.params:
         return None
@@ -60,9 +52,23 @@ def convolution(equation: Any) -> Callable[..., jax.Array] | None:
             return of_group(x, kernel).transpose(np.argsort(orders[2]))
         by_group = [jnp.moveaxis(a.reshape(*a.shape[:-1], groups, -1), -2, 0) for a in (x, kernel)]
         found = jnp.moveaxis(jax.lax.map(lambda pair: of_group(*pair), by_group), 0, -2)
-        return found.reshape(*found.shape[:-2], -1).transpose(np.argsort(orders[2]))
+        return found.reshape(result).transpose(np.argsort(orders[2]))
 
     return convolve
+
+
+def _channels_last(axes: Sequence[int]) -> tuple[int, ...]:
+    return (axes[0], *axes[2:], axes[1])
+
+
+def _suits_a_band(image: list[int], taps: list[int], result: list[int], channel_pairs: int) -> bool:
+    # A kernel that is larger than the result is that of a weight's gradient.
+    return (
+        len(image) <= 2
+        and channel_pairs <= _FEW_CHANNEL_PAIRS
+        and image[-1] <= min(_MOST_WASTE * taps[-1], _WIDEST_ROW)
+        and math.prod(taps) <= math.prod(result)
+    )
 
 
 def _banded(

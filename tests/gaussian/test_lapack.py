@@ -4,8 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import threadpoolctl
 
 from jaxgibbs import gaussian, multiscale
+from jaxgibbs.flow._sweep import _sizing
+from support import small_sweep
 
 
 @pytest.mark.newest
@@ -48,3 +51,18 @@ def test_a_batch_of_keys_draws_what_each_key_draws_alone():
     batch = jax.vmap(jax.vmap(lambda key: gaussian.sample(key, p, 3)))(keys)
     for index in np.ndindex(keys.shape):
         np.testing.assert_allclose(batch[index], gaussian.sample(keys[index], p, 3), atol=1e-6)
+
+
+def test_groups_side_by_side_take_one_blas_thread_each_and_give_the_rest_back(monkeypatch):
+    def threads():
+        found = threadpoolctl.threadpool_info()
+        return max(each["num_threads"] for each in found if each["user_api"] == "blas")
+
+    def probe(*_):
+        return jax.pure_callback(lambda: np.float32(threads()), jax.ShapeDtypeStruct((), "float32"))
+
+    monkeypatch.setattr(_sizing, "_cores", lambda: 2)
+    on_cpu = {"devices": jax.devices("cpu")[:1], "epochs": 0, "probes": {"threads": probe}}
+    with threadpoolctl.threadpool_limits(2):
+        assert (small_sweep(**on_cpu).threads == 1).all()
+        assert threads() == 2

@@ -235,3 +235,23 @@ def test_wrong_shapes_raise_even_under_a_trace(layer, labels, error, message):
 def test_traced_labels_need_num_classes():
     with pytest.raises(TypeError, match="num_classes is needed"):
         jax.jit(information.gibbs)(LAYER, LABELS)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, jnp.asarray])
+def test_batches_of_nearby_lengths_share_one_program(convert, caplog):
+    rng = np.random.default_rng(1)
+    layer, labels = rng.normal(size=(256, 7)).astype(np.float32), np.arange(256) % 3
+    batches = [(convert(layer[:rows]), labels[:rows]) for rows in (130, 131, 200, 256)]
+    information.gibbs(*batches[0])
+    for batch in batches[1:]:
+        with jax.log_compiles():
+            found = information.gibbs(*batch)
+            information.gibbs_state(*batch, num_classes=3, where=batch[1] > 0)
+        assert_allclose(found, reference_bits(np.asarray(batch[0]), batch[1]), atol=2e-6)
+    assert "Compiling" not in caplog.text
+
+
+def test_a_nan_is_named_among_the_rows_that_count():
+    layer = np.array([[np.nan, 0], [1, 0], [0, np.nan]])
+    with pytest.raises(ValueError, match="example 2 hold NaN"):
+        information.gibbs_state(layer, [0, 1, 0], num_classes=2, where=[False, True, True])

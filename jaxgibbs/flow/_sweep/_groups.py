@@ -19,9 +19,6 @@ from jaxgibbs.flow._streams import Block, blank_block
 from jaxgibbs.flow._sweep import _programs
 from jaxgibbs.flow._sweep._devices import Devices
 
-# Drawing the weights runs once, and would take as long to optimise fully as all the rest.
-_QUICKLY: dict[str, Any] = {"xla_backend_optimization_level": 1}
-
 
 class Groups:
     """A group is one vmapped batch of `size` runs on each device.
@@ -49,9 +46,7 @@ class Groups:
         self.state_shapes: State = self._by_run(start.out_info)
         self._totals = {index: self._shapes_of_totals(index) for index in self.feeds}
         with ThreadPoolExecutor() as pool:
-            compiling = [
-                pool.submit(start.compile, _QUICKLY if devices.local[0].platform == "cpu" else None)
-            ]
+            compiling = [pool.submit(start.compile, _to_run_once(devices))]
             lowered = _programs.observe.lower(job, self.state_shapes, self._totals, step, mesh=mesh)
             compiling.append(pool.submit(lowered.compile))
             if self.train_feed is None:
@@ -121,3 +116,10 @@ class Groups:
         return jax.tree.map(
             lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), shapes
         )
+
+
+def _to_run_once(devices: Devices) -> dict[str, Any]:
+    """Compiler options. Optimised fully, drawing the weights is the slowest program to compile."""
+    if devices.local[0].platform != "cpu" or jax.config.read("jax_disable_most_optimizations"):
+        return {}
+    return {"xla_backend_optimization_level": 1}

@@ -1,0 +1,140 @@
+"""Convolutions and pooling in their faster forms compute what JAX's own do."""
+
+import functools
+
+import flax.linen as nn
+import hypothesis
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxgibbs import flow, networks
+from jaxgibbs._core import _jaxprs, _rewrite
+from support import KEY
+
+pytestmark = pytest.mark.newest
+
+
+def whole_numbers(*shape, seed=0):
+    """Their products and sums are exact in any order, and they are often equal."""
+    return np.random.default_rng(seed).integers(-2, 3, shape).astype(np.float32)
+
+
+def operations(function, *arguments):
+    return [*_jaxprs.all_equations(jax.make_jaxpr(function)(*arguments).jaxpr)]
+
+
+def assert_same_with_gradients(function, *arguments):
+    def weighed(arguments):
+        found = function(*arguments)
+        return (found * whole_numbers(*found.shape, seed=1)).sum(), found
+
+    expected = jax.jit(jax.value_and_grad(weighed, has_aux=True))(arguments)
+    found = jax.jit(_rewrite.value_and_grad(weighed))(arguments)
+    jax.tree.map(assert_array_equal, found, expected)
+
+
+@st.composite
+def convolutions(draw):
+    axes = draw(st.integers(1, 3))
+
+    def for_each_axis(values):
+        return draw(st.tuples(*[values] * axes))
+
+    groups, inputs, outputs = draw(st.tuples(*[st.sampled_from([1, 2, 3])] * 3))
+    space = "DHW"[-axes:]
+    sizes = {"N": 2, "C": groups * inputs} | dict(
+        zip(space, for_each_axis(st.integers(7, 9)), strict=True)
+    )
+    taps = {"I": inputs, "O": groups * outputs * draw(st.sampled_from([1, 25]))}
+    taps |= dict(zip(space, for_each_axis(st.integers(1, 3)), strict=True))
+    orders = ["".join(draw(st.permutations(list(names)))) for names in (sizes, taps, sizes)]
+    convolve = functools.partial(
+        jax.lax.conv_general_dilated,
+        window_strides=for_each_axis(st.integers(1, 3)),
+        padding=for_each_axis(st.tuples(st.integers(-1, 3), st.integers(-1, 3))),
+        lhs_dilation=draw(st.sampled_from([None, None, (2,) * axes])),
+        rhs_dilation=for_each_axis(st.integers(1, 2)),
+        dimension_numbers=tuple(orders),
+        feature_group_count=groups,
+    )
+    x = whole_numbers(*[sizes[name] for name in orders[0]])
+    return convolve, x, whole_numbers(*[taps[name] for name in orders[1]], seed=2)
+
+
+@pytest.mark.slow
+@hypothesis.given(convolutions(), st.booleans())
+def test_any_convolution(case, by_seed):
+    convolve, x, kernel = case
+    if by_seed:
+        convolve, x, kernel = jax.vmap(convolve), np.stack([x, -x]), np.stack([kernel, kernel + 1])
+    assert_same_with_gradients(convolve, x, kernel)
+
+
+@pytest.mark.parametrize(
+    ("window", "strides", "padding"),
+    [
+        ((2, 2), (2, 2), "VALID"),
+        ((3, 2), (3, 2), "VALID"),
+        ((2, 2), (2, 2), "SAME"),
+        ((3, 3), (2, 2), "VALID"),
+    ],
+)
+def test_pooling_gives_a_tie_to_the_same_place(window, strides, padding):
+    pool = functools.partial(nn.max_pool, window_shape=window, strides=strides, padding=padding)
+    assert_same_with_gradients(pool, whole_numbers(3, 7, 9, 2))
+
+
+def test_pooling_passes_on_nan():
+    x = jnp.array([1, jnp.nan, -jnp.inf, -jnp.inf]).reshape(1, 4, 1)
+    found = _rewrite.faster(lambda x: nn.max_pool(x, (2,), (2,)))(x)
+    assert_array_equal(found.ravel(), [np.nan, -np.inf])
+
+
+def test_loops_branches_and_calls_are_entered(as_if_on):
+    def convolve(x):
+        return jax.lax.conv(x, whole_numbers(2, 2, 3, 3), (1, 1), "SAME")
+
+    def model(x):
+        x = jax.lax.fori_loop(0, 2, lambda _, x: jax.jit(convolve)(x), x)
+        return jax.lax.cond(x.sum() > 0, jax.checkpoint(convolve), lambda x: -convolve(x), x)
+
+    as_if_on("cpu")
+    x = whole_numbers(2, 2, 5, 5)
+    assert_same_with_gradients(model, x)
+    names = {each.primitive.name for each in operations(_rewrite.faster(model), x)}
+    assert "conv_general_dilated" not in names
+
+
+class Convolutional(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.max_pool(nn.relu(nn.Conv(12, (3, 3))(x)), (2, 2), (2, 2))
+        return nn.Dense(3)(nn.relu(nn.Conv(16, (2, 2))(x)).reshape(len(x), -1))
+
+
+def test_a_sweep_takes_the_steps_of_the_users_own_loop(full_precision):
+    rng, model = np.random.default_rng(0), Convolutional()
+    x, y = rng.normal(size=(20, 6, 6, 2)).astype(np.float32), np.arange(20) % 3
+    sweep = functools.partial(flow.sweep, KEY, networks.from_linen(model), (x, y))
+    how = {"optimizer": optax.sgd(0.1), "batch_size": None, "seeds": 2, "group_size": 2}
+    (_, before), (result, after) = (
+        sweep(**how, epochs=n, layers=["logits"], return_variables=True, progress=False)
+        for n in (0, 2)
+    )
+
+    @jax.jit
+    @jax.vmap
+    @jax.value_and_grad
+    def loss(variables):
+        return optax.softmax_cross_entropy_with_integer_labels(model.apply(variables, x), y).mean()
+
+    for step in range(2):
+        values, gradients = loss(before)
+        assert_allclose(result.loss[:, step, 0], values, rtol=1e-5)
+        before = jax.tree.map(lambda weight, slope: weight - 0.1 * slope, before, gradients)
+    jax.tree.map(functools.partial(assert_allclose, atol=1e-6), after, before)
