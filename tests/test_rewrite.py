@@ -19,13 +19,20 @@ from support import KEY
 pytestmark = pytest.mark.newest
 
 
+@pytest.fixture(autouse=True, scope="module")
+def on_a_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
 def whole_numbers(*shape, seed=0):
     """Their products and sums are exact in any order, and they are often equal."""
     return np.random.default_rng(seed).integers(-2, 3, shape).astype(np.float32)
 
 
 def operations(function, *arguments):
-    return [*_jaxprs.all_equations(jax.make_jaxpr(function)(*arguments).jaxpr)]
+    equations = _jaxprs.all_equations(jax.make_jaxpr(function)(*arguments).jaxpr)
+    return {each.primitive.name for each in equations}
 
 
 def assert_same_with_gradients(function, *arguments):
@@ -89,13 +96,24 @@ def test_pooling_gives_a_tie_to_the_same_place(window, strides, padding):
     assert_same_with_gradients(pool, whole_numbers(3, 7, 9, 2))
 
 
-def test_pooling_passes_on_nan():
+def test_a_depthwise_convolution():
+    def convolve(x, kernel):
+        options = {"dimension_numbers": ("NHWC", "HWIO", "NHWC"), "feature_group_count": 4}
+        return jax.lax.conv_general_dilated(x, kernel, (2, 1), "SAME", None, (1, 2), **options)
+
+    arguments = whole_numbers(2, 7, 6, 4), whole_numbers(3, 2, 1, 4)
+    assert_same_with_gradients(convolve, *arguments)
+    assert "conv_general_dilated" not in operations(_rewrite.faster(convolve), *arguments)
+
+
+@pytest.mark.parametrize("padding", ["VALID", [(0, 1)]])
+def test_pooling_passes_on_nan(padding):
     x = jnp.array([1, jnp.nan, -jnp.inf, -jnp.inf]).reshape(1, 4, 1)
-    found = _rewrite.faster(lambda x: nn.max_pool(x, (2,), (2,)))(x)
+    found = _rewrite.faster(lambda x: nn.max_pool(x, (2,), (2,), padding))(x)
     assert_array_equal(found.ravel(), [np.nan, -np.inf])
 
 
-def test_loops_branches_and_calls_are_entered(as_if_on):
+def test_loops_branches_and_calls_are_entered():
     def convolve(x):
         return jax.lax.conv(x, whole_numbers(2, 2, 3, 3), (1, 1), "SAME")
 
@@ -103,11 +121,9 @@ def test_loops_branches_and_calls_are_entered(as_if_on):
         x = jax.lax.fori_loop(0, 2, lambda _, x: jax.jit(convolve)(x), x)
         return jax.lax.cond(x.sum() > 0, jax.checkpoint(convolve), lambda x: -convolve(x), x)
 
-    as_if_on("cpu")
     x = whole_numbers(2, 2, 5, 5)
     assert_same_with_gradients(model, x)
-    names = {each.primitive.name for each in operations(_rewrite.faster(model), x)}
-    assert "conv_general_dilated" not in names
+    assert "conv_general_dilated" not in operations(_rewrite.faster(model), x)
 
 
 class Convolutional(nn.Module):

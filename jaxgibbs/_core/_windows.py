@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,41 @@ import numpy as np
 _FEW_CHANNEL_PAIRS = 128
 # A band multiplies by zeros too, so a row of the image may be only this many kernels wide.
 _MOST_WASTE, _WIDEST_ROW = 8, 64
+# Each place in a window is compiled by itself.
+_MOST_TAPS = 9
+
+
+class _Window(NamedTuple):
+    """For each axis: how many places it reads, its step, their spacing, and the padding."""
+
+    taps: Sequence[int]
+    strides: Sequence[int]
+    gaps: Sequence[int]
+    padding: Sequence[tuple[int, int]]
+
+    def fits(self, sizes: Sequence[int]) -> list[int]:
+        """How many times, along each axis."""
+        return [
+            (size + sum(edges) - (taps - 1) * gap - 1) // stride + 1
+            for size, taps, stride, gap, edges in zip(sizes, *self, strict=False)
+        ]
+
+    def views(self, x: jax.Array, fill: float, *, first_axis: int) -> list[jax.Array]:
+        """For each tap, in row order, all that it reads as the window slides."""
+        edges, counts = [(0, 0, 0)] * x.ndim, self.fits(x.shape[first_axis:])
+        edges[first_axis : first_axis + len(counts)] = [
+            (low, high, 0) for low, high in self.padding
+        ]
+        x = jax.lax.pad(x, jnp.asarray(fill, x.dtype), edges)
+
+        def view(tap: tuple[int, ...]) -> jax.Array:
+            steps = zip(np.multiply(tap, self.gaps), counts, self.strides, strict=True)
+            along = [
+                slice(at, at + (count - 1) * stride + 1, stride) for at, count, stride in steps
+            ]
+            return x[*[slice(None)] * first_axis, *along]
+
+        return [view(tap) for tap in np.ndindex(*self.taps)]
 
 
 def convolution(equation: Any) -> Callable[..., jax.Array] | None:
@@ -37,14 +72,15 @@ def convolution(equation: Any) -> Callable[..., jax.Array] | None:
     params["dimension_numbers"] = jax.lax.ConvDimensionNumbers(
         images, (last, last - 1, *range(last - 1)), images
     )
-    banded = (
-        {params["feature_group_count"], params["batch_group_count"], *params["lhs_dilation"]} == {1}
-        and avals[0].dtype == avals[2].dtype
-        and _suits_a_band(x[1:-1], kernel[:-2], result[1:-1], math.prod(kernel[-2:]) // groups)
+    window = _Window(
+        kernel[:-2], *(params[n] for n in ("window_strides", "rhs_dilation", "padding"))
     )
-    if not banded and params == equation.params:
+    of_group = functools.partial(equation.primitive.bind, **params)
+    plain = {params["batch_group_count"], *params["lhs_dilation"]} == {1}
+    if form := plain and avals[0].dtype == avals[2].dtype and _form(x, kernel, result, groups):
+        of_group = functools.partial(form, window=window, precision=params["precision"])
+    elif params == equation.params:
         return None
-    of_group: Any = functools.partial(_banded if banded else equation.primitive.bind, **params)
 
     def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
         x, kernel = x.transpose(orders[0]), kernel.transpose(orders[1])
@@ -61,74 +97,62 @@ def _channels_last(axes: Sequence[int]) -> tuple[int, ...]:
     return (axes[0], *axes[2:], axes[1])
 
 
-def _suits_a_band(image: list[int], taps: list[int], result: list[int], channel_pairs: int) -> bool:
+def _form(x: list[int], kernel: list[int], result: list[int], groups: int) -> Any:
+    """For these shapes, a faster way than XLA's own to convolve one group, or None."""
+    *taps, inputs, outputs = kernel
     # A kernel that is larger than the result is that of a weight's gradient.
-    return (
-        len(image) <= 2
-        and channel_pairs <= _FEW_CHANNEL_PAIRS
-        and image[-1] <= min(_MOST_WASTE * taps[-1], _WIDEST_ROW)
-        and math.prod(taps) <= math.prod(result)
-    )
+    if len(taps) > 2 or math.prod(taps) > math.prod(result[1:-1]):
+        return None
+    if inputs * groups < x[-1]:
+        return _depthwise if outputs == x[-1] and math.prod(taps) <= _MOST_TAPS else None
+    narrow = x[-2] <= min(_MOST_WASTE * taps[-1], _WIDEST_ROW)
+    return _banded if narrow and inputs * outputs <= _FEW_CHANNEL_PAIRS * groups else None
 
 
-def _banded(
-    x: jax.Array,
-    kernel: jax.Array,
-    *,
-    window_strides: Any,
-    padding: Any,
-    rhs_dilation: Any,
-    precision: Any,
-    **_: Any,
-) -> jax.Array:
+def _banded(x: jax.Array, kernel: jax.Array, window: _Window, precision: Any) -> jax.Array:
     """One product of whole rows of the image, side by side, with a banded matrix of the weights."""
-    *taps, across = kernel.shape[:-2]
-    *heights, width = (
-        (size + sum(edges) - (count - 1) * gap - 1) // stride + 1
-        for size, edges, count, gap, stride in zip(
-            x.shape[1:-1], padding, kernel.shape, rhs_dilation, window_strides, strict=False
-        )
-    )
-    tap, place = jnp.indices((across, width))
-    read = tap * rhs_dilation[-1] + place * window_strides[-1] - padding[-1][0]
+    *heights, width = window.fits(x.shape[1:-1])
+    tap, place = jnp.indices((window.taps[-1], width))
+    read = tap * window.gaps[-1] + place * window.strides[-1] - window.padding[-1][0]
     picks = jax.nn.one_hot(read, x.shape[-2], dtype=x.dtype)
     band = jnp.einsum("tpw,...tio->...wipo", picks, kernel, precision="highest")
-    rows = x.reshape(*x.shape[:-2], -1)
-    edges = [(low, high, 0) for low, high in [(0, 0), *padding[:-1], (0, 0)]]
-    rows = jax.lax.pad(rows, jnp.zeros((), x.dtype), edges)
-
-    def shifted(by: tuple[int, ...]) -> jax.Array:
-        steps = zip(by, rhs_dilation, heights, window_strides, strict=False)
-        return rows[:, *(slice(n * gap, n * gap + (h - 1) * s + 1, s) for n, gap, h, s in steps)]
-
-    rows = jnp.concatenate([shifted(by) for by in np.ndindex(*taps)], axis=-1)
+    downwards = _Window._make(each[:-1] for each in window)
+    rows = jnp.concatenate(downwards.views(x.reshape(*x.shape[:-2], -1), 0, first_axis=1), axis=-1)
     rows, band = rows.reshape(-1, rows.shape[-1]), band.reshape(rows.shape[-1], -1)
     return jnp.matmul(rows, band, precision=precision).reshape(len(x), *heights, width, -1)
 
 
+def _depthwise(x: jax.Array, kernel: jax.Array, window: _Window, precision: Any) -> jax.Array:
+    weights = kernel.reshape(-1, *[1] * (x.ndim - 1), x.shape[-1])
+    terms = map(jnp.multiply, window.views(x, 0, first_axis=1), weights)
+    return functools.reduce(jnp.add, terms)
+
+
 def max_pooling(equation: Any) -> Callable[..., jax.Array] | None:
-    """By a reshape, where the windows tile the array. JAX's own gradient is a slow scatter."""
-    params = equation.params
-    window = params["window_dimensions"]
-    if (
-        params["window_strides"] != window
-        or np.any(params["padding"])
-        or {*params["base_dilation"], *params["window_dilation"]} != {1}
-        or not equation.outvars[0].aval.size
-    ):
+    """Without the slow scatter of JAX's own gradient. As there, the first of equals gets it all."""
+    params, result = equation.params, equation.outvars[0].aval
+    names = "window_dimensions", "window_strides", "window_dilation", "padding"
+    window = _Window(*(params[name] for name in names))
+    if set(params["base_dilation"]) != {1} or not result.size:
         return None
 
-    def pool(x: jax.Array) -> jax.Array:
-        counts = np.array(x.shape) // window
-        tiles = x[*map(slice, counts * window)].reshape(np.column_stack([counts, window]).ravel())
+    def of_tiles(x: jax.Array) -> jax.Array:
+        sizes = np.column_stack([result.shape, window.taps])
+        tiles = x[*map(slice, sizes.prod(axis=1))].reshape(sizes.ravel())
         return _first_max(tiles, tuple(range(1, tiles.ndim, 2)))
 
-    return pool
+    def by_comparisons(x: jax.Array) -> jax.Array:
+        views = window.views(x, -np.inf, first_axis=0)
+        return functools.reduce(lambda a, b: jnp.where((b > a) | jnp.isnan(b), b, a), views)
+
+    if window.strides == window.taps and set(window.gaps) == {1} and not np.any(window.padding):
+        return of_tiles
+    few = math.prod(window.taps) <= _MOST_TAPS
+    return by_comparisons if few and jnp.issubdtype(result.dtype, jnp.floating) else None
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _first_max(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
-    """Among equals, the first takes the whole gradient, as in JAX's pooling."""
     return x.max(axes)
 
 
