@@ -8,11 +8,14 @@ WIDE, CHANNELS = (1024, 1024), (16, 32)
 VOCABULARY, TOKENS, WIDTH, HEADS, BLOCKS = 256, 32, 64, 4, 2
 
 
-class Wide(nn.Module):
+class MLP(nn.Module):
+    widths: tuple[int, ...]
+
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         x = x.reshape(len(x), -1)
-        for width in WIDE:
+        x = x * (1 / 255) if x.dtype == "uint8" else x
+        for width in self.widths:
             x = nn.relu(nn.Dense(width)(x))
         return nn.Dense(CLASSES)(x)
 
@@ -47,9 +50,18 @@ class ResNet(nn.Module):
 class Transformer(nn.Module):
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
-        places = self.param("places", nn.initializers.normal(0.02), (1, TOKENS, WIDTH))
+        places = self.param("places", nn.initializers.normal(0.02, "float32"), (1, TOKENS, WIDTH))
         x = nn.Embed(VOCABULARY, WIDTH)(tokens) + places
         for _ in range(BLOCKS):
             x += nn.MultiHeadDotProductAttention(HEADS)(nn.LayerNorm()(x))
             x += nn.Dense(WIDTH)(nn.gelu(nn.Dense(4 * WIDTH)(nn.LayerNorm()(x))))
         return nn.Dense(CLASSES)(x.mean(axis=1))
+
+
+MODELS = {
+    "mlp": MLP((96, 32)),
+    "wide": MLP(WIDE),
+    "lenet": LeNet(),
+    "resnet": ResNet(),
+    "transformer": Transformer(),
+}

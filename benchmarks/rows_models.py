@@ -11,17 +11,17 @@ from row import Options, Row, Way, in_torch
 from rows_sweep import ADAM
 from workload import BATCH_SIZE
 
-# The model, its multiplications for one example, and the seeds and steps on a CPU.
-MODELS = {
-    "wide": (models.Wide, 1_861_632, 4, 40),
-    "lenet": (models.LeNet, 416_520, 8, 20),
-    "resnet": (models.ResNet, 2_060_672, 4, 10),
-    "transformer": (models.Transformer, 3_408_512, 4, 10),
+# The multiplications for one example, and the seeds and steps on a CPU.
+SIZES = {
+    "wide": (1_861_632, 4, 40),
+    "lenet": (416_520, 8, 20),
+    "resnet": (2_060_672, 4, 10),
+    "transformer": (3_408_512, 4, 10),
 }
 
 
 def training(name: str, options: Options) -> Row:
-    module, products, *size = MODELS[name]
+    products, *size = SIZES[name]
     seeds, steps = options.choose(cpu=size, accelerator=(50, 100), tiny=(2, 1))
     rng, examples = np.random.default_rng(0), steps * BATCH_SIZE
     x, y = (
@@ -30,7 +30,7 @@ def training(name: str, options: Options) -> Row:
     )
     if name == "transformer":
         x = rng.integers(models.VOCABULARY, size=(examples, models.TOKENS))
-    net = networks.from_linen(module())
+    net = networks.from_linen(models.MODELS[name])
 
     def ours() -> None:
         # A sweep always measures, but one example costs next to nothing.
@@ -55,4 +55,4 @@ def training(name: str, options: Options) -> Row:
     return Row(work, 6 * products * seeds * examples, seeds * x.nbytes, ours, others)
 
 
-ROWS = {name: functools.partial(training, name) for name in MODELS}
+ROWS = {name: functools.partial(training, name) for name in SIZES}

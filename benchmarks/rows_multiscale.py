@@ -19,15 +19,20 @@ def solve(*problem: Any) -> tuple[Any, jax.Array]:
     return solution.distribution, solution.free_energy
 
 
+def quadratic(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """A Hessian and a linear term."""
+    jacobian = np.random.default_rng(0).standard_normal((256, size), np.float32) / 16
+    return jacobian.T @ jacobian + np.eye(size, dtype=np.float32), jacobian[0]
+
+
 def gaussian_row(options: Options) -> Row:
     size = options.choose(cpu=4096, accelerator=16_384, tiny=64)
-    jacobian = np.random.default_rng(0).standard_normal((256, size), np.float32) / 16
-    on_host = jacobian.T @ jacobian + np.eye(size, dtype=np.float32)
+    on_host, linear = quadratic(size)
     hessian, prior = jnp.asarray(on_host), gaussian.from_covariance(jnp.zeros(size), 1.0)
 
     def ours(depth: int) -> Any:
         scales = gaussian.decimation([size // depth] * depth)
-        energy = gaussian.Quadratic(hessian, jacobian[0])
+        energy = gaussian.Quadratic(hessian, linear)
         return jitted(solve, energy, prior, multiscale.schedule(1.0, ALPHA, depth), scales)
 
     literal = functools.partial(with_jax.literal_tilt, depth=DEPTH, alpha=ALPHA)

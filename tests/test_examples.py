@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -76,6 +77,16 @@ def test_benchmarks_run_and_their_peers_get_our_answers():
         }
         assert differences.keys() >= set(COMPARED[name])
         assert all(difference < 1e-4 for difference in differences.values())
+
+
+def test_the_candidates_for_a_gpu_run_and_agree_with_float64():
+    work = ["mlp", "lenet", "gibbs", "kde-mixed", "kde-remote", "gaussian"]
+    command = [sys.executable, ROOT / "benchmarks" / "candidates.py", "--tiny", "--only", *work]
+    printed = subprocess.check_output(command, text=True)
+    found = json.loads(Path("candidates.json").read_text())
+    for name, truth, changed in zip(work, found[::2], found[1::2], strict=True):
+        assert f"| `{name}` | all at once |" in printed
+        assert 0 < abs(np.subtract(changed["answer"], truth["answer"])).max() < 1e-5
 
 
 def test_the_performance_page_shows_the_committed_results():

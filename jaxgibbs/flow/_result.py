@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.metadata
 import json
 import math
@@ -198,6 +199,7 @@ def attributes(
     }
 
 
+@functools.cache
 def versions() -> dict[str, str]:
     installed = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {"python": platform.python_version(), **installed}
