@@ -110,5 +110,7 @@ def _correlations(
     return Correlations(*jnp.where(pairs > 0, totals / jnp.maximum(pairs, 1), jnp.nan))
 
 
-def _magnitudes(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Callable[[], jax.Array]]:
+def _magnitudes(
+    a: jax.Array, b: jax.Array, _: jax.Array
+) -> tuple[jax.Array, Callable[[], jax.Array]]:
     return jnp.array(True), lambda: abs(a @ b.T)

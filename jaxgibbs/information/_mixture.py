@@ -35,7 +35,9 @@ def neighbors(
     draw = 0 if noise is None else _LONGEST_DRAW
     reach = jnp.sqrt(variance) * (draw + math.sqrt(draw**2 + 2 * math.log(len(matrix) / eps)))
 
-    def tile(first: Any, second: Any) -> tuple[jax.Array, Callable[[], jax.Array]]:
+    def tile(
+        first: Any, second: Any, wanted: jax.Array
+    ) -> tuple[jax.Array, Callable[[], jax.Array]]:
         (a, z), (b, _) = first, second
         rough = _distances.rough(a, b)
 
@@ -45,7 +47,7 @@ def neighbors(
                 squares = _with_noise(squares, z, a, b, variance)
             return jnp.exp(squares * (-0.5 / variance))
 
-        return ~_distances.all_beyond(reach, rough, a, b), kernel
+        return ~_distances.all_beyond(reach, jnp.where(wanted, rough, jnp.inf), a, b), kernel
 
     found = sum_over_pairs(tile, (rows, noise), indices, symmetric=noise is None)
     of_any, of_own = (jnp.ones_like(each).at[order].add(each) for each in found)

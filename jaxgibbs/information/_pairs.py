@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._core import _device
+from jaxgibbs._core import _device, _rows
 from jaxgibbs._core._batching import batch_max
 
 # A CPU's tile stays in cache. An accelerator asks the host before each, so it takes few.
 _CPU_TILE_ROWS, _ACCELERATOR_TILE_ROWS = 512, 4096
 
-Tile = Callable[[Any, Any], tuple[jax.Array, Callable[[], jax.Array]]]
+Tile = Callable[[Any, Any, jax.Array], tuple[jax.Array, Callable[[], jax.Array]]]
 
 
 def sum_over_pairs(
@@ -22,8 +22,8 @@ def sum_over_pairs(
     """Each example's sum of a term over all other examples, and over the others of its class.
 
     Args:
-        tile: takes two slices of `rows`. It returns whether any of their terms counts, and a
-            function that computes the matrix of them.
+        tile: takes two slices of `rows`, and which of their pairs are wanted. It returns whether
+            any of those terms counts, and a function that computes the matrix of all.
         rows: a pytree of arrays over the examples. The first leaf sets the dtype.
         indices: each example's class.
         symmetric: whether a pair's order is irrelevant, which halves the work.
@@ -42,12 +42,16 @@ def sum_over_pairs(
 
     @jax.checkpoint
     def sums_of_tile(i: jax.Array, j: jax.Array) -> jax.Array:
-        counts, compute = tile(*(jax.tree.map(lambda array, k=k: array[k], rows) for k in (i, j)))
-
-        def sums() -> jax.Array:
+        def are_pairs() -> jax.Array:
             place = jnp.arange(size)
             others = (i != j) | (place[:, None] != place[None])
-            terms = jnp.where(others & real[i][:, None] & real[j][None], compute(), 0)
+            return others & real[i][:, None] & real[j][None]
+
+        counts, compute = tile(_rows.take(rows, i), _rows.take(rows, j), are_pairs())
+
+        def sums() -> jax.Array:
+            # Computed anew, since a mask that enters a branch is written out in full.
+            terms = jnp.where(are_pairs(), compute(), 0)
             own = jnp.where(classes[i][:, None] == classes[j][None], terms, 0)
             return jnp.array([[terms.sum(axis), own.sum(axis)] for axis in (1, 0)[:sides]])
 
