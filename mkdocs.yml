@@ -58,6 +58,7 @@ nav:
   - Reference:
       - results.md
       - performance.md
+      - memory.md
       - API:
           - api/information.md
           - api/flow.md

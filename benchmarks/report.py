@@ -18,7 +18,7 @@ def tables(found: dict[str, Any]) -> str:
         f"{figure(machine['operations_per_second'] / 1e12)} TFLOP/s in float32, and "
         f"{figure(machine['bytes_per_second'] / 1e9)} GB/s read.\nVersions: {versions}.",
         table(
-            "row | work | compile | steady | peak (GB) | floor | best peer",
+            "row | work | first call | steady | peak (GB) | floor | best peer | its time / ours",
             (summary(name, row, machine) for name, row in rows.items()),
         ),
         table(
@@ -42,11 +42,12 @@ def summary(name: str, row: dict[str, Any], machine: dict[str, Any]) -> list[str
     return [
         f"`{name}`",
         row["work"],
-        f"{row['compile_seconds']:.1f} s",
+        f"{row['compile_seconds'] + row['seconds']:.1f} s",
         f"**{duration(row['seconds'])}**",
         f"{row['peak_bytes'] / 1e9:.2f}",
         duration(floor),
         duration(min(peers)) if peers else "none",
+        f"{min(peers) / row['seconds']:.2f}" if peers else "",
     ]
 
 
@@ -87,14 +88,13 @@ def figure(number: float) -> str:
 
 
 def page() -> str:
-    """Fills each `<!-- FILE -->` with its tables, and `<!-- FILE ROW -->` with a profile."""
+    """Fills each `<!-- FILE -->` with its tables."""
 
     def fill(marked: re.Match[str]) -> str:
-        found, name = json.loads((RESULTS / marked[2]).read_text()), marked[3]
-        text = profile(name, found["rows"][name]["kernels"]) if name else tables(found)
-        return f"{marked[1]}\n\n{text}\n\n<!-- end -->"
+        found = json.loads((RESULTS / marked[2]).read_text())
+        return f"{marked[1]}\n\n{tables(found)}\n\n<!-- end -->"
 
-    marks = r"(<!-- (\S+\.json)(?: (\S+))? -->).*?<!-- end -->"
+    marks = r"(<!-- (\S+\.json) -->).*?<!-- end -->"
     return re.sub(marks, fill, PAGE.read_text(), flags=re.DOTALL)
 
 

@@ -113,11 +113,12 @@ def best_times(
 
 
 def peak_bytes() -> int:
-    """Of the accelerator, or on a CPU of the whole process."""
+    """Of the accelerator, or on a CPU of the whole process or its largest child."""
     if jax.default_backend() != "cpu":
         return jax.local_devices()[0].memory_stats()["peak_bytes_in_use"]
     unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+    return max(resource.getrusage(each).ru_maxrss for each in whose) * unit
 
 
 def jitted(function: Callable[..., Any], *arguments: Any) -> Job:

@@ -18,6 +18,7 @@ import machine
 import report
 import row
 import rows_estimators
+import rows_first_calls
 import rows_models
 import rows_multiscale
 import rows_posterior
@@ -28,6 +29,7 @@ ROWS = (
     rows_sweep.ROWS
     | rows_models.ROWS
     | rows_study.ROWS
+    | rows_first_calls.ROWS
     | rows_estimators.ROWS
     | rows_multiscale.ROWS
     | rows_posterior.ROWS

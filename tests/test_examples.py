@@ -51,7 +51,7 @@ def test_page(page, request):
 # Each row that is run, with the peers whose answers can be compared with ours.
 COMPARED = {
     **{name: [] for name in ("sweep", "training", "measuring", "checkpoint")},
-    **{name: [] for name in ("grid", "stream", "classes", "wide", "lenet", "transformer")},
+    **{name: [] for name in ("grid", "stream", "classes", "wide", "lenet", "gibbs-lengths")},
     "gibbs": ["plain JAX", "PyTorch"],
     "kde-compact": ["PyTorch in float64"],
     "kde-remote": ["PyTorch in float64"],
