@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxgibbs._core import _lapack, _rewrite
 
 # The estimators and solvers do not pass through the package's rewriting, so they are given to it.
-wrap = _rewrite.faster
+wrap = _rewrite.program
 SIX, THREE = "BF16_BF16_F32_X6", "TF32_TF32_F32_X3"
 
 
@@ -31,10 +31,10 @@ class Change(NamedTuple):
 def rewriting(algorithm: str | None, *, windows: bool = False) -> Change:
     """Float32 products by that algorithm, and convolutions and pooling as on a CPU."""
 
-    def replacement(equation: Any) -> Any:
+    def replacement(rules: Any, equation: Any) -> Any:
         name, params = equation.primitive.name, equation.params
-        if windows and name in _rewrite._ON_A_CPU:
-            return _rewrite._ON_A_CPU[name](equation)
+        if windows and name in rules:
+            return rules[name](equation)
         single = all(var.aval.dtype == "float32" for var in equation.invars + equation.outvars)
         # A CPU has no TF32.
         offered = algorithm == SIX or (algorithm and jax.default_backend() == "gpu")

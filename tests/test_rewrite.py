@@ -1,6 +1,7 @@
 """Convolutions and pooling in their faster forms compute what JAX's own do."""
 
 import functools
+from unittest import mock
 
 import flax.linen as nn
 import hypothesis
@@ -13,8 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxgibbs import flow, networks
-from jaxgibbs._core import _jaxprs, _rewrite
-from support import KEY
+from jaxgibbs._core import _jaxprs, _rewrite, _windows
+from support import KEY, ONE_STEP, TRAIN
 
 pytestmark = pytest.mark.newest
 
@@ -25,6 +26,12 @@ def on_a_cpu():
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def bands_for_any_batch():
+    with mock.patch.object(_windows, "_LEAST_ROWS", 1):
+        yield
+
+
 def whole_numbers(*shape, seed=0):
     """Their products and sums are exact in any order, and they are often equal."""
     return np.random.default_rng(seed).integers(-2, 3, shape).astype(np.float32)
@@ -32,7 +39,7 @@ def whole_numbers(*shape, seed=0):
 
 def operations(function, *arguments):
     equations = _jaxprs.all_equations(jax.make_jaxpr(function)(*arguments).jaxpr)
-    return {each.primitive.name for each in equations}
+    return [each.primitive.name for each in equations]
 
 
 def assert_same_with_gradients(function, *arguments):
@@ -41,7 +48,9 @@ def assert_same_with_gradients(function, *arguments):
         return (found * whole_numbers(*found.shape, seed=1)).sum(), found
 
     expected = jax.jit(jax.value_and_grad(weighed, has_aux=True))(arguments)
-    found = jax.jit(_rewrite.value_and_grad(weighed))(arguments)
+    found = jax.jit(_rewrite.program(jax.value_and_grad(_rewrite.model(weighed), has_aux=True)))(
+        arguments
+    )
     jax.tree.map(assert_array_equal, found, expected)
 
 
@@ -103,13 +112,33 @@ def test_a_depthwise_convolution():
 
     arguments = whole_numbers(2, 7, 6, 4), whole_numbers(3, 2, 1, 4)
     assert_same_with_gradients(convolve, *arguments)
-    assert "conv_general_dilated" not in operations(_rewrite.faster(convolve), *arguments)
+    assert "conv_general_dilated" not in operations(_rewrite.model(convolve), *arguments)
 
 
-@pytest.mark.parametrize("padding", ["VALID", [(0, 1)]])
-def test_pooling_passes_on_nan(padding):
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_reaches_only_the_windows_that_read_it(value):
+    x, kernel = whole_numbers(2, 1, 1, 6), np.ones((1, 1, 1, 2), np.float32)
+    x[0, 0, 0, -1] = value
+    convolve = _rewrite.model(lambda x: jax.lax.conv(x, kernel, (1, 1), "VALID"))
+    assert "dot_general" in operations(convolve, x)
+    assert_array_equal(jax.vmap(convolve)(x[:, None])[:, 0], x[..., 1:] + x[..., :-1])
+
+
+def test_a_custom_gradient_may_close_over_a_traced_array():
+    def apply(variables, x):
+        half = jnp.full((1, 3), 0.5)
+        halve_gradient = jax.custom_gradient(lambda h: (h, lambda slope: slope * half))
+        return networks.Layers(logits=halve_gradient(x @ variables["params"]))
+
+    net = networks.Network(lambda key, x: {"params": jnp.zeros((4, 3))}, apply)
+    found, _ = flow.run(KEY, net, TRAIN, **ONE_STEP)
+    expected = TRAIN[0].T @ (np.eye(3)[TRAIN[1]] - 1 / 3) / len(TRAIN[0]) / 2
+    assert_allclose(found["params"], expected, atol=1e-6)
+
+
+def test_pooling_passes_on_nan():
     x = jnp.array([1, jnp.nan, -jnp.inf, -jnp.inf]).reshape(1, 4, 1)
-    found = _rewrite.faster(lambda x: nn.max_pool(x, (2,), (2,), padding))(x)
+    found = _rewrite.model(lambda x: nn.max_pool(x, (2,), (2,)))(x)
     assert_array_equal(found.ravel(), [np.nan, -np.inf])
 
 
@@ -123,7 +152,8 @@ def test_loops_branches_and_calls_are_entered():
 
     x = whole_numbers(2, 2, 5, 5)
     assert_same_with_gradients(model, x)
-    assert "conv_general_dilated" not in operations(_rewrite.faster(model), x)
+    # Each of the three has become two products.
+    assert operations(_rewrite.model(model), x).count("dot_general") == 6
 
 
 class Convolutional(nn.Module):

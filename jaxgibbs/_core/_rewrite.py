@@ -1,67 +1,75 @@
-"""Running a function with some operations in faster forms. Users' models stay as written."""
+"""Running a function with some operations in faster forms. Users' models stay as written.
 
-from collections.abc import Callable
+The function is traced first, as under `jit`. So, as there, a custom derivative in it cannot close
+over a traced array, unless it has been differentiated by then.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.extend.core as jax_core
 
 from jaxgibbs._core import _device, _jaxprs, _windows
+from jaxgibbs._core._windows import Replacement
 
-Rule = Callable[[Any], Callable[..., jax.Array] | None]
-"""From an equation, a function of its operands that gives its one result, or None to keep it."""
+Rules = Mapping[str, Callable[[Any], Replacement]]
+"""By the name of the operation that each applies to."""
 
-_ON_A_CPU: dict[str, Rule] = {
-    "conv_general_dilated": _windows.convolution,
+_OF_A_MODEL: Rules = {
+    "conv_general_dilated": _windows.narrow_convolution,
     "reduce_window_max": _windows.max_pooling,
 }
+_OF_A_PROGRAM: Rules = {"conv_general_dilated": _windows.plain_convolution}
 # Other calls, such as a kernel or a linear solve, may rely on the form of what they hold.
 _ENTERED = (*_jaxprs.TRANSPARENT, "scan", "while", "cond")
 
 
-def faster(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The same function of arrays, but for rounding, with its loops and calls rewritten too."""
-
-    def call(*arguments: Any) -> Any:
-        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        leaves = jax.tree.leaves(arguments)
-        if any(map(_replacement, _jaxprs.all_equations(closed.jaxpr))):
-            results = _run(closed.jaxpr, [*closed.consts, *leaves])
-        else:
-            results = jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *leaves)
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
-
-    return call
+def model(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """For one network's forward pass, so that its gradient follows from the faster forms."""
+    return functools.partial(_rewritten, _OF_A_MODEL, forward)
 
 
-def value_and_grad(function: Callable[..., Any]) -> Callable[..., Any]:
-    """JAX's own with `has_aux`, rewritten both before and after it is derived."""
-    return faster(jax.value_and_grad(faster(function), has_aux=True))
+def program(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For what `grad` and `vmap` have made of a forward pass."""
+    return functools.partial(_rewritten, _OF_A_PROGRAM, function)
 
 
-def _replacement(equation: Any) -> Callable[..., jax.Array] | None:
-    rule = (_ON_A_CPU if _device.is_cpu() else {}).get(equation.primitive.name)
-    return rule(equation) if rule else None
+def _rewritten(rules: Rules, function: Callable[..., Any], *arguments: Any) -> Any:
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    results = _run(rules, closed.jaxpr, closed.consts, jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def _run(jaxpr: Any, inputs: list[Any]) -> list[Any]:
+def _replacement(rules: Rules, equation: Any) -> Replacement:
+    rule = rules.get(equation.primitive.name)
+    return rule(equation) if rule and _device.is_cpu() else None
+
+
+def _run(rules: Rules, jaxpr: Any, consts: Any, arguments: Any) -> list[Any]:
+    replacement = functools.partial(_replacement, rules)
+    if not any(map(replacement, _jaxprs.all_equations(jaxpr))):
+        return jax.core.eval_jaxpr(jaxpr, consts, *arguments)
+
     def step(_: int, equation: Any, operands: list[Any]) -> list[Any]:
-        if replacement := _replacement(equation):
-            return [replacement(*operands)]
+        if faster := replacement(equation):
+            return [faster(*operands)]
         entered = _jaxprs.inner_equations(equation) if equation.primitive.name in _ENTERED else ()
-        if any(map(_replacement, entered)):
-            equation = equation.replace(params={k: _inside(v) for k, v in equation.params.items()})
+        if any(map(replacement, entered)):
+            params = {name: _inside(rules, value) for name, value in equation.params.items()}
+            equation = equation.replace(params=params)
         return _jaxprs.operate(jaxpr, equation, operands)
 
-    return _jaxprs.run(jaxpr, jaxpr.eqns, inputs, step)
+    return _jaxprs.run(jaxpr, jaxpr.eqns, [*consts, *arguments], step)
 
 
-def _inside(param: Any) -> Any:
+def _inside(rules: Rules, param: Any) -> Any:
     if type(param) is tuple:
-        return tuple(map(_inside, param))
+        return tuple(_inside(rules, each) for each in param)
     if not hasattr(param, "eqns"):
         return param
     jaxpr, consts = getattr(param, "jaxpr", param), getattr(param, "consts", ())
     shapes = [var.aval for var in jaxpr.invars]
-    fresh = jax.make_jaxpr(lambda *values: _run(jaxpr, [*consts, *values]))(*shapes)
+    fresh = jax.make_jaxpr(lambda *values: _run(rules, jaxpr, consts, values))(*shapes)
     return fresh if isinstance(param, jax_core.ClosedJaxpr) else fresh.jaxpr

@@ -22,7 +22,7 @@ def moments(loss: Callable[..., Any], params: Any, batches: Batches, key: jax.Ar
     def add(_: jax.Array, batch: Any, carry: Any) -> Any:
         """Welford's running moments."""
         seen, mean, scatter = carry
-        (_, size), gradient = _rewrite.value_and_grad(loss)(params, batch)
+        gradient, size = _rewrite.program(jax.grad(loss, has_aux=True))(params, batch)
         share = size / jnp.maximum(seen + size, 1)
         gaps = jax.tree.map(lambda g, m: g.conj().astype(m.dtype) - m, gradient, mean)
         mean = jax.tree.map(lambda m, gap: m + share * gap, mean, gaps)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._core import _checks, _rows
+from jaxgibbs._core import _checks, _rewrite, _rows
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._training import _optimizers, _settings
 from jaxgibbs._training._batches import Batches
@@ -90,7 +90,9 @@ class Job:
         if net.train is None:
             outputs = layers()["logits"]
         else:
-            outputs, updated = net.train(key, variables, batch.x)
+            # An adapted model is under jit already, so tracing it once more can break nothing.
+            train = _rewrite.model(net.train) if isinstance(net, ModuleNetwork) else net.train
+            outputs, updated = train(key, variables, batch.x)
             if not isinstance(outputs, jax.Array):
                 raise TypeError("net.train must return (logits, variables), not all layers.")
         value, _ = self.plan.mean_loss(outputs, batch.y, settings)

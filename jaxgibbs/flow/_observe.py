@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._core import _labels, _memory, _rows
+from jaxgibbs._core import _labels, _memory, _rewrite, _rows
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._reals import TwoParts
 from jaxgibbs._core._sums import chunk_rows, map_over_chunks, sum_over_chunks
@@ -52,7 +52,7 @@ def summarize(plan: Plan, subject: Subject, split: Split, like: Any) -> Totals:
     in_chunks = _loss_goes_in_chunks(plan, subject, split)
 
     def of_chunk(chunk: Split, labelings: list[jax.Array]) -> Any:
-        layers = plan.net.apply(subject.variables, chunk.x)
+        layers = _rewrite.model(plan.net.apply)(subject.variables, chunk.x)
         outputs, loss = layers["logits"], None
         if in_chunks:
             mean, count = plan.mean_loss(outputs, chunk.y, subject.settings)
@@ -234,7 +234,7 @@ def _values_made(plan: Plan, variables: Variables, split: Split) -> int:
 
 def _in_chunks(plan: Plan, variables: Variables, split: Split, names: list[str]) -> Layers:
     def layers(chunk: Any) -> Layers:
-        found = plan.net.apply(variables, chunk)
+        found = _rewrite.model(plan.net.apply)(variables, chunk)
         return Layers((name, found[name]) for name in names)
 
     return map_over_chunks(layers, split.x, rows=chunk_rows(_values_made(plan, variables, split)))

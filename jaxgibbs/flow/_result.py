@@ -199,9 +199,11 @@ def attributes(
     }
 
 
-@functools.cache
+_version = functools.cache(importlib.metadata.version)
+
+
 def versions() -> dict[str, str]:
-    installed = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    installed = {name: _version(name) for name in _LIBRARIES}
     return {"python": platform.python_version(), **installed}
 
 

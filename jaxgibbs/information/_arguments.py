@@ -10,7 +10,7 @@ from jaxgibbs._core import _checks, _device, _labels, _reals
 from jaxgibbs._core._guard import Require
 
 # Up to this many values, padding a matrix takes far less time than compiling for its shape.
-_MOST_PADDED, _LEAST_ROWS = 2**22, 64
+_MOST_PADDED = 2**22
 
 
 def checked(activations: Any, labels: Any, num_classes: int | None) -> tuple[Any, Any, int]:
@@ -38,12 +38,12 @@ def padded(matrix: Any, indices: Any, where: Any) -> tuple[Any, Any, Any]:
 
     `where` marks the rows that count, or is None for all.
     """
-    arrays = matrix, indices, where
-    if _checks.holds_traced(arrays) or matrix.size > _MOST_PADDED:
+    arrays, spare = (matrix, indices, where), (1 << (len(matrix) - 1).bit_length()) - len(matrix)
+    if _checks.holds_traced(arrays) or (len(matrix) + spare) * matrix.shape[1] > _MOST_PADDED:
         return arrays
-    if isinstance(matrix, jax.Array) and (matrix.committed or not _device.is_cpu()):
+    placed = any(isinstance(each, jax.Array) and each.committed for each in arrays)
+    if placed or (isinstance(matrix, jax.Array) and not _device.is_cpu()):
         return arrays
-    spare = max(_LEAST_ROWS, 1 << (len(matrix) - 1).bit_length()) - len(matrix)
     where = np.ones(len(matrix), bool) if where is None else where
     return (
         np.pad(matrix, [(0, spare), (0, 0)]),

@@ -95,7 +95,7 @@ def linearize(
             for block in blocks
         ], kept
 
-    return _rewrite.faster(jax.vmap(of_example))(x, *others)
+    return _rewrite.program(jax.vmap(of_example))(x, *others)
 
 
 def _applications(

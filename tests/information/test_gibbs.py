@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from jaxgibbs import information
+from jaxgibbs.information._arguments import padded
 from references import reference_problem
 from support import reference_bits
 
@@ -249,6 +250,11 @@ def test_batches_of_nearby_lengths_share_one_program(convert, caplog):
             information.gibbs_state(*batch, num_classes=3, where=batch[1] > 0)
         assert_allclose(found, reference_bits(np.asarray(batch[0]), batch[1]), atol=2e-6)
     assert "Compiling" not in caplog.text
+
+
+def test_a_few_wide_rows_are_not_padded_to_many():
+    for shape in (2, 2**21), (3, 2**20 + 1):
+        assert len(padded(np.zeros(shape, np.float32), np.arange(shape[0]), None)[0]) == shape[0]
 
 
 def test_a_nan_is_named_among_the_rows_that_count():

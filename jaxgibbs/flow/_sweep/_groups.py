@@ -119,7 +119,7 @@ class Groups:
 
 
 def _to_run_once(devices: Devices) -> dict[str, Any]:
-    """Compiler options. Optimised fully, drawing the weights is the slowest program to compile."""
+    """Compiler options for drawing the weights, which takes longer to optimise than to run."""
     if devices.local[0].platform != "cpu" or jax.config.read("jax_disable_most_optimizations"):
         return {}
     return {"xla_backend_optimization_level": 1}

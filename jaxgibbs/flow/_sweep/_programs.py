@@ -100,7 +100,7 @@ def _on_each(mesh: Mesh, function: Callable[..., Any], job: Any, by_run: Any, *s
         # Flax would look for the axes that a model's weights name in our mesh, and not find them.
         with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
             # vmap turns the runs' convolutions into grouped ones, which have a faster form too.
-            return _rewrite.faster(jax.vmap(lambda own: function(job, own, *shared)))(by_run)
+            return _rewrite.program(jax.vmap(lambda own: function(job, own, *shared)))(by_run)
 
     specs = _SHARED, _BY_RUN, *[_SHARED] * len(shared)
     # The check would refuse users' own loops, whose carries start out equal on all devices.
