@@ -5,29 +5,12 @@ it. With as many of them in flight as there are cores, the program hangs for goo
 one matrix at a time, each on LAPACK's own threads, and their derivatives use nothing else.
 """
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import threadpoolctl
-
-# Matrices up to this side gain nothing from more threads.
-SMALL_SIDE = 1024
-
-
-def one_thread(wanted: bool = True) -> contextlib.AbstractContextManager[Any]:
-    """BLAS's threads spin as they wait for each other, which is ruinous where cores are shared."""
-    return _blas().limit(limits=1) if wanted else contextlib.nullcontext()
-
-
-@functools.cache
-def _blas() -> threadpoolctl.ThreadpoolController:
-    import scipy.linalg  # noqa: F401  JAX loads its LAPACK from here, but only once it needs it
-
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 def solve(triangle: jax.Array, columns: jax.Array, *, lower: bool, transpose: bool) -> jax.Array:

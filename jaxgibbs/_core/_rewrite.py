@@ -37,7 +37,8 @@ def program(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _rewritten(rules: Rules, function: Callable[..., Any], *arguments: Any) -> Any:
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    # JAX would reuse the trace of a function that it knows, though a global in it has changed.
+    closed, shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*arguments)
     results = _run(rules, closed.jaxpr, closed.consts, jax.tree.leaves(arguments))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 

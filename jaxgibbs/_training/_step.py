@@ -87,9 +87,8 @@ class Trainer:
 
         params = state.variables["params"]
         with jax.default_matmul_precision(self.precision):
-            (value, others), grads = _rewrite.program(jax.value_and_grad(loss, has_aux=True))(
-                params
-            )
+            with_gradient = _rewrite.program(jax.value_and_grad(loss, has_aux=True))
+            (value, others), grads = with_gradient(params)
             # JAX gives a complex weight the conjugate of its direction of steepest ascent.
             grads = jax.tree.map(lambda each: _strips.in_row_order(each.conj()), grads)
             optimizer = _optimizers.made(self.optimizer, state.settings)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgibbs import discrete
-from jaxgibbs._core import _checks, _lapack, _memory, _reals, _sums
+from jaxgibbs._core import _blas, _checks, _lapack, _memory, _reals, _sums
 from jaxgibbs._core._guard import IllConditionedError, Require, guarded
 from jaxgibbs.information import _arguments, _distances, _offsets
 from jaxgibbs.information._ceilings import at_most
@@ -70,7 +70,7 @@ def matrix_renyi(
         f"matrix_renyi on blocks of {size:,} examples",
         "Lower block_size.",
     )
-    with _lapack.one_thread(size <= _lapack.SMALL_SIDE):
+    with _blas.one_thread(size <= _blas.SMALL_SIDE):
         return _matrix_renyi(matrix, indices, order, width, size=size, num_classes=num_classes)
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import gaussian
-from jaxgibbs._core import _lapack
+from jaxgibbs._core import _blas, _lapack
 from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.gaussian import _accuracy, _energies
 from jaxgibbs.posterior import _batches, _covariance, _expansion, _jacobian, _refusal
@@ -90,7 +90,7 @@ class Kronecker:
     @classmethod
     def of(cls, expansion: Expansion) -> "Kronecker":
         side = max(max(block.rows, block.columns) for block in expansion.model.layout.blocks)
-        with _lapack.one_thread(side <= _lapack.SMALL_SIDE):
+        with _blas.one_thread(side <= _blas.SMALL_SIDE):
             return _kronecker(expansion)
 
     def solve(self, expansion: Expansion, tempered: TemperedPrior, *, with_mean: bool) -> Solved:

@@ -7,6 +7,7 @@ import pytest
 import threadpoolctl
 
 from jaxgibbs import gaussian, multiscale
+from jaxgibbs._core import _blas
 from jaxgibbs.flow._sweep import _sizing
 from support import small_sweep
 
@@ -53,11 +54,12 @@ def test_a_batch_of_keys_draws_what_each_key_draws_alone():
         np.testing.assert_allclose(batch[index], gaussian.sample(keys[index], p, 3), atol=1e-6)
 
 
-def test_groups_side_by_side_take_one_blas_thread_each_and_give_the_rest_back(monkeypatch):
-    def threads():
-        found = threadpoolctl.threadpool_info()
-        return max(each["num_threads"] for each in found if each["user_api"] == "blas")
+def threads():
+    found = threadpoolctl.threadpool_info()
+    return max(each["num_threads"] for each in found if each["user_api"] == "blas")
 
+
+def test_groups_side_by_side_take_one_blas_thread_each_and_give_the_rest_back(monkeypatch):
     def probe(*_):
         return jax.pure_callback(lambda: np.float32(threads()), jax.ShapeDtypeStruct((), "float32"))
 
@@ -65,4 +67,14 @@ def test_groups_side_by_side_take_one_blas_thread_each_and_give_the_rest_back(mo
     on_cpu = {"devices": jax.devices("cpu")[:1], "epochs": 0, "probes": {"threads": probe}}
     with threadpoolctl.threadpool_limits(2):
         assert (small_sweep(**on_cpu).threads == 1).all()
+        assert threads() == 2
+
+
+def test_blas_gets_its_threads_back_when_the_last_of_overlapping_callers_leaves():
+    first, second = _blas.one_thread(True), _blas.one_thread(True)
+    with threadpoolctl.threadpool_limits(2):
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert threads() == 1
         assert threads() == 2

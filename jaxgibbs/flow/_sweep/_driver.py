@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxgibbs._core import _lapack
+from jaxgibbs._core import _blas
 from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._streams import BatchError
 from jaxgibbs.flow._sweep import _progress
@@ -58,7 +58,7 @@ def drive(
         for part in waves:
             wave = Wave(groups, part, steps, saver.restore(part))
             saver.save_first(wave)
-            with _lapack.one_thread(min(groups.concurrent, len(wave.states)) > 1):
+            with _blas.one_thread(min(groups.concurrent, len(wave.states)) > 1):
                 error = _through_steps(wave, last, stop, report, saver)
             # After an error, the hosts' runs may be at different steps.
             if error is None or groups.devices.processes == 1:
