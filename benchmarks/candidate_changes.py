@@ -93,6 +93,7 @@ UNROLLED = LOOPS + Change(flags={"xla_gpu_command_buffer_unroll_loops": True})
 BRANCHES = Change(flags={"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"})
 UNTUNED = Change(flags={"xla_gpu_autotune_level": 0})
 SUMS = Change({"information._gibbs.softmax_terms": sums_together})
+UNITS = Change({"information._distances.direct": unit_by_unit})
 
 
 def blocks_of(steps: int) -> Change:
@@ -121,16 +122,7 @@ CHANGES = {
     },
     "resnet": {"one seed's convolution at a time": rewriting(None, windows=True)},
     "transformer": {"6 bfloat16 products": PRODUCTS},
-    "gibbs": {"sums together": SUMS, "sums together, 6 products": SUMS + PRODUCTS},
-    "kde-mixed": {
-        "6 bfloat16 products": PRODUCTS,
-        "6 products, loops in the graph, tiles of 2,048": (
-            PRODUCTS + LOOPS + Change({"information._pairs._ACCELERATOR_TILE_ROWS": 2048})
-        ),
-    },
-    "kde-remote": {
-        "6 products, unit by unit": PRODUCTS
-        + Change({"information._distances.direct": unit_by_unit})
-    },
+    "gibbs": {"sums together": SUMS},
+    "kde-remote": {"unit by unit": UNITS, "6 products, unit by unit": PRODUCTS + UNITS},
     "gaussian": {"solves by blocks": Change({"_core._lapack._solver": solver_by_blocks})},
 }

@@ -98,6 +98,6 @@ def gaussian_mean(tiny: bool, wrap: Wrap) -> Work:
 WORK = {
     **{name: functools.partial(sweep, name) for name in ("mlp", "lenet", "resnet", "transformer")},
     "gibbs": gibbs,
-    **{f"kde-{kind}": functools.partial(kde, kind) for kind in ("mixed", "remote")},
+    "kde-remote": functools.partial(kde, "remote"),
     "gaussian": gaussian_mean,
 }

@@ -119,7 +119,7 @@ def main() -> None:
     add = parser.add_argument
     add("--only", nargs="+", choices=WORK, default=WORK, metavar="WORK", help=", ".join(WORK))
     add("--output", type=Path, default="candidates.json", help="the JSON file")
-    add("--together", type=int, default=max(1, (os.cpu_count() or 1) * 3 // 4), help="at once")
+    add("--together", type=int, default=4, help="how many compile at once")
     add("--minutes", type=float, default=6, help="after which no more are started")
     add("--tiny", action="store_true", help="only check that everything runs")
     given, began, results = parser.parse_args(), time.monotonic(), []

@@ -80,7 +80,7 @@ def test_benchmarks_run_and_their_peers_get_our_answers():
 
 
 def test_the_candidates_for_a_gpu_run_and_agree_with_float64():
-    work = ["mlp", "lenet", "gibbs", "kde-mixed", "kde-remote", "gaussian"]
+    work = ["mlp", "lenet", "gibbs", "kde-remote", "gaussian"]
     command = [sys.executable, ROOT / "benchmarks" / "candidates.py", "--tiny", "--only", *work]
     printed = subprocess.check_output(command, text=True)
     found = json.loads(Path("candidates.json").read_text())

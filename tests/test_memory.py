@@ -48,7 +48,7 @@ def test_a_control_groups_limit_holds_and_its_file_cache_is_free(groups, files):
     groups(files)
     assert _memory.usable_bytes() == 0.8 * 50 * MB
     with pytest.raises(MemoryError, match=r"0\.04 GB can be used"):
-        _memory.require_on_device(41 * MB, "This", "")
+        _memory.require(41 * MB, "This", "")
 
 
 def test_a_slurm_request_holds(monkeypatch):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxgibbs._core import _checks, _jaxprs
+from jaxgibbs._core import _checks, _device, _jaxprs
 
 
 class Fingerprint(NamedTuple):
@@ -40,13 +40,18 @@ def of_function(function: Callable[..., Any], *arguments: Any) -> Fingerprint:
         return jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
 
     traced = jax.jit(flat).trace(*shapes)
-    # A callback without results, such as a debug print, changes no number.
-    calls_python = any(
-        "callback" in equation.primitive.name and equation.outvars
+    on_host = [
+        equation
         for equation in _jaxprs.all_equations(traced.jaxpr)
-    )
+        if "callback" in equation.primitive.name or equation.primitive.name == "debug_print"
+    ]
+    # A callback without results, such as a debug print, changes no number.
+    calls_python = any(equation.outvars for equation in on_host)
+    # A callback is lowered by the default device's backend, which must then be a CPU too.
+    device = jax.local_devices(backend="cpu")[0] if on_host else _device.default()
     try:
-        text = traced.lower(lowering_platforms=("cpu",)).as_text()
+        with jax.default_device(device):
+            text = traced.lower(lowering_platforms=("cpu",)).as_text()
     except NotImplementedError:  # a kernel that exists only for an accelerator
         return Fingerprint("", False, [])
     checksum = _checksum_of_module(text)

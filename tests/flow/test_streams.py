@@ -227,6 +227,7 @@ def test_a_shape_that_a_users_function_cannot_take_is_a_bad_batch():
     assert error.value.result.step.values.tolist() == [0, 2]
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_a_regression_may_come_in_several_lengths():
     def pooled(self, x):
         self.sow("intermediates", "pooled", x.mean(axis=1))

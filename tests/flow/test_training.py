@@ -85,6 +85,7 @@ average = optax.contrib.schedule_free_eval_params
         ),
     ],
 )
+@pytest.mark.usefixtures("full_precision")
 def test_an_optimiser_is_measured_at_its_evaluation_weights(optimizer, evaluated, tmp_path):
     params = LINEAR.init(KEY, X)["params"]
     params = params if evaluated else optax.LookaheadParams.init_synced(params)
@@ -138,6 +139,7 @@ def test_a_probe_reads_inputs_and_gradients_and_returns_arrays():
     assert len(plot.diagnostic_curves(found, "p_centre").axes[0].lines) == 4
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_the_spread_of_batch_gradients_is_that_of_sampling_without_replacement(tmp_path):
     variables = NET.init(KEY, X)
 

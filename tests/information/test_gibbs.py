@@ -240,6 +240,8 @@ def test_traced_labels_need_num_classes():
 
 @pytest.mark.parametrize("convert", [np.asarray, jnp.asarray])
 def test_batches_of_nearby_lengths_share_one_program(convert, caplog):
+    if convert is jnp.asarray and jax.default_backend() != "cpu":
+        pytest.skip("an accelerator's arrays are not brought to the host to be padded")
     rng = np.random.default_rng(1)
     layer, labels = rng.normal(size=(256, 7)).astype(np.float32), np.arange(256) % 3
     batches = [(convert(layer[:rows]), labels[:rows]) for rows in (130, 131, 200, 256)]
