@@ -44,7 +44,7 @@ def sweep(name: str, tiny: bool, _: Wrap, *, as_bytes: bool = False, **options: 
     run = functools.partial(
         flow.sweep,
         jax.random.key(0),
-        networks.Network(init, own.apply, own.train),
+        own._replace(init=init),  # still an adapted model, whose training is rewritten
         (x, y),
         optimizer=optax.adam(workload.LEARNING_RATE),
         epochs=epochs,
@@ -74,8 +74,9 @@ def gibbs(tiny: bool, wrap: Wrap) -> Work:
     )
 
 
-def kde(kind: str, tiny: bool, wrap: Wrap) -> Work:
-    data = rows_estimators.relu_layer((600 if tiny else 60_000,), *rows_estimators.KDE_LAYERS[kind])
+def remote_kde(tiny: bool, wrap: Wrap) -> Work:
+    layer = rows_estimators.KDE_LAYERS["remote"]
+    data = rows_estimators.relu_layer((600 if tiny else 60_000,), *layer)
     return of_arrays(wrap, rows_estimators.two_values(information.kde), *data)
 
 
@@ -98,6 +99,6 @@ def gaussian_mean(tiny: bool, wrap: Wrap) -> Work:
 WORK = {
     **{name: functools.partial(sweep, name) for name in ("mlp", "lenet", "resnet", "transformer")},
     "gibbs": gibbs,
-    "kde-remote": functools.partial(kde, "remote"),
+    "kde-remote": remote_kde,
     "gaussian": gaussian_mean,
 }
