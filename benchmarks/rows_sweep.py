@@ -59,7 +59,9 @@ def torch_ways(work: Workload, options: Options) -> dict[str, Way]:
 def row(what: str, work: Workload, others: dict[str, Way], **options: Any) -> Row:
     title = f"{work.seeds} seeds, {len(work.x):,} {work.source} images: {what}"
     short = ours(work._replace(epochs=min(work.epochs, 1)), **options)
-    return Row(title, work.operations, work.traffic, ours(work, **options), others, short)
+    whole = ours(work, **options)
+    # One call is as long as a slow spell of the machine, so each way needs several.
+    return Row(title, work.operations, work.traffic, whole, others, short, seconds_per_way=45)
 
 
 def sweep(options: Options) -> Row:
