@@ -129,7 +129,7 @@ def compare(key: jax.Array, setting: Setting) -> Iterator[tuple[str, float, Any]
     yield "temperature scaling", 0, score(lambda x: rescaled(plain(x), best.x))
 
     for name, (suffix, alphas) in itertools.product(
-        ["laplace", "gibbs"], [("", 0), (", multiscale", None)]
+        ["laplace", "gibbs"], [("", 0), (", multiscale", ALPHAS)]
     ):
         solver = getattr(posterior, name)
         tuned = posterior.tune(

@@ -43,7 +43,7 @@ def linearized(net, variables, x, groups):
 
     def outputs(params):
         logits = net.apply({**variables, "params": params}, x)["logits"]
-        return (logits.reshape(len(x), -1),) * 2
+        return (logits.reshape(len(logits), -1),) * 2
 
     with jax.default_matmul_precision("highest"):
         jacobian, at_weights = jax.jit(jax.jacobian(outputs, has_aux=True))(variables["params"])
@@ -80,8 +80,20 @@ def by_blocks(energy):
     return energy._replace(hessian=linalg.block_diag(*blocks))
 
 
-def solved(energy, *, move, prior_mean=0.0, prior_variance=1.0, temperature=1.0, alpha=0.0):
-    """The evidence is minus the objective, term by term from its definition."""
+def solved(
+    energy,
+    *,
+    move,
+    approximate=None,
+    prior_mean=0.0,
+    prior_variance=1.0,
+    temperature=1.0,
+    alpha=0.0,
+):
+    """The evidence is minus the objective, term by term from its definition.
+
+    An `approximate` Hessian gives the covariance, but not the mean.
+    """
     weights, sizes, loss, gradient, hessian, loss_after = energy
     depth = len(sizes)
     prior = (
@@ -90,8 +102,9 @@ def solved(energy, *, move, prior_mean=0.0, prior_variance=1.0, temperature=1.0,
     )
     tilts = 1 - np.broadcast_to(alpha, depth - 1)
     linear, matrices = hessian @ weights - gradient, selection_matrices(sizes)
-    mean, covariance = gaussian_literal(hessian, linear, prior, temperature, tilts, matrices)
-    mean = mean if move else weights
+    mean, _ = gaussian_literal(hessian, linear, prior, temperature, tilts, matrices)
+    mean, of_spread = mean if move else weights, hessian if approximate is None else approximate
+    _, covariance = gaussian_literal(of_spread, linear, prior, temperature, tilts, matrices)
     kls = np.array(
         [
             gaussian_kl(mean[:n], covariance[:n, :n], prior[0][:n], prior[1][:n, :n])
@@ -100,7 +113,7 @@ def solved(energy, *, move, prior_mean=0.0, prior_variance=1.0, temperature=1.0,
     )
     step = mean - weights
     at_mean = loss_after(step) if loss_after else loss + step @ (gradient + hessian @ step / 2)
-    objective = at_mean + np.sum(hessian * covariance) / 2
+    objective = at_mean + np.sum(of_spread * covariance) / 2
     total, before = temperature, 0
     for kl, tilt in zip(kls, [*tilts, 1], strict=True):
         if np.isfinite(total):

@@ -46,7 +46,7 @@ class Compiled:
         of_leaves.__name__ = self._function.__name__
         fresh = jax.jit(of_leaves, **self._options)
         # A function that closes over a tracer, as under vmap over a learning rate, dies with it.
-        if _under_trace() and _checks.holds_traced(jax.make_jaxpr(fresh)(*_flat(arguments)).consts):
+        if under_trace() and _checks.holds_traced(jax.make_jaxpr(fresh)(*_flat(arguments)).consts):
             return fresh
         with self._lock:
             self._recent[key] = fresh
@@ -59,7 +59,16 @@ def run(program: jax.stages.Compiled, *arguments: Any) -> Any:
     return program(*_flat(arguments))
 
 
-def _under_trace() -> bool:
+def while_loop(goes_on: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
+    """In Python unless it is traced, so that its steps can read a stream and raise their errors."""
+    if under_trace():
+        return jax.lax.while_loop(goes_on, step, state)
+    while goes_on(state):
+        state = step(state)
+    return state
+
+
+def under_trace() -> bool:
     with jax.core.eval_context():
         outside = get_opaque_trace_state()
     return get_opaque_trace_state() != outside

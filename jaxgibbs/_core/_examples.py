@@ -20,17 +20,6 @@ class Examples(NamedTuple):
     y: Any
 
 
-def checked_inputs(data: Any, split: str) -> jax.Array:
-    """The inputs of a pair `(x, y)`, as one array on the device."""
-    if not isinstance(data, tuple | list) or len(data) != 2:
-        raise TypeError(f"{split} must be a pair (inputs, labels), but is a {type(data).__name__}.")
-    return checked_rows(data[0], f"The {split} inputs")
-
-
-def checked_rows(value: Any, name: str) -> jax.Array:
-    return jnp.asarray(host_rows(value, name))
-
-
 def checked_tree(
     tree: Any, examples: int | None, name: str, *, like: Any = None, finite: bool = True
 ) -> Any:

@@ -79,6 +79,11 @@ def _eigenvalues_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> t
     return values, (vectors * jnp.matmul(*tangents, vectors, precision="highest")).sum(axis=0)
 
 
+def eigenvectors(symmetric: jax.Array) -> jax.Array:
+    """As columns. It has no derivative."""
+    return _one_at_a_time(lambda a: jnp.linalg.eigh(a)[1])(symmetric)
+
+
 def singular_axes(square: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The singular values, and the right singular vectors as columns. It has no derivative."""
     _, values, rows = _one_at_a_time(lambda a: tuple(jnp.linalg.svd(a)))(square)

@@ -21,9 +21,8 @@ Sums = dict[str, jax.Array]
 
 
 class Local(NamedTuple):
-    """The loss is `loss - residual'(root t) + |root t|^2 / 2`, to second order in a change t."""
+    """The loss falls by `residual'(root t) - |root t|^2 / 2`, to second order in a change t."""
 
-    loss: jax.Array
     root: jax.Array
     residual: jax.Array
 
@@ -88,6 +87,24 @@ class Likelihood:
     def scores(self, sums: Sums) -> tuple[Sums, Sums]:
         """Those of the network, and those of the best prediction that ignores the input."""
         return {}, {}
+
+    def expand(self, outputs: jax.Array, y: jax.Array) -> Local:
+        """For one example. Each row of the root has the outputs' shape."""
+        by_position = outputs.reshape(-1, outputs.shape[-1])
+        y = y.reshape(len(by_position), *y.shape[outputs.ndim - 1 :])
+        root, residual = jax.vmap(self._expand_position)(by_position, y)
+        if (kept := self.kept(y)) is not None:
+            kept = kept.reshape(len(y), -1)
+            root, residual = jnp.where(kept[..., None], root, 0), jnp.where(kept, residual, 0)
+        apart = jnp.eye(len(y), dtype=root.dtype)[:, None, :, None] * root[:, :, None]
+        return Local(apart.reshape(-1, *outputs.shape), residual.ravel())
+
+    def _expand_position(self, outputs: jax.Array, y: jax.Array) -> Local:
+        raise NotImplementedError
+
+    def root_times(self, outputs: jax.Array, y: jax.Array, values: jax.Array) -> jax.Array:
+        """`L values`, for a square L with `L L'` the loss's Hessian in the outputs."""
+        raise NotImplementedError
 
 
 @jax.tree_util.register_static
@@ -175,7 +192,12 @@ class Categorical(Likelihood):
         }
         return {"accuracy": sums["right"] / labels}, chance
 
-    def expand(self, logits: jax.Array, label: jax.Array) -> Local:
+    def root_times(self, outputs: jax.Array, y: jax.Array, values: jax.Array) -> jax.Array:
+        roots, kept = jnp.exp(jax.nn.log_softmax(outputs) / 2), self.kept(y)
+        found = roots * (values - roots * (roots * values).sum(axis=-1, keepdims=True))
+        return found if kept is None else jnp.where(kept[..., None], found, 0)
+
+    def _expand_position(self, logits: jax.Array, label: jax.Array) -> Local:
         """As a chain of questions: is it class k, given that it is none before k?
 
         That gives a root with one row fewer than there are classes, and never takes 1 - p.
@@ -190,11 +212,9 @@ class Categorical(Likelihood):
         log_weight = _floored(log_yes + log_later)
         contrasts = jnp.eye(len(logits), dtype=later.dtype)[:-1] - jax.nn.softmax(later, axis=1)
         surprise = jnp.where(asked == label, jnp.exp(log_no), -jnp.exp(log_yes))
-        loss = self.loss(logits, label)
         return Local(
-            loss,
             jnp.exp(log_weight / 2)[:, None] * contrasts,
-            jnp.where(asked <= label, surprise, 0) * jnp.exp(-log_weight / 2) + 0 * loss,
+            jnp.where(asked <= label, surprise, 0) * jnp.exp(-log_weight / 2),
         )
 
 
@@ -227,6 +247,13 @@ class _Elementwise(Likelihood):
         rows = y.shape[: 1 + self.positions(y.shape[1:])]
         return self.loss(outputs.reshape(*rows, -1), y.reshape(*rows, -1))
 
+    def root_times(self, outputs: jax.Array, y: jax.Array, values: jax.Array) -> jax.Array:
+        return _weights(self.kept(y), y) * self._root(outputs) * values
+
+    def _root(self, outputs: jax.Array) -> jax.Array:
+        """Of each term's second derivative."""
+        raise NotImplementedError
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -250,12 +277,12 @@ class Bernoulli(_Elementwise):
     def terms(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         return optax.sigmoid_binary_cross_entropy(outputs, y)
 
-    def expand(self, logits: jax.Array, target: jax.Array) -> Local:
-        log_yes, log_no = jax.nn.log_sigmoid(logits), jax.nn.log_sigmoid(-logits)
-        log_weight = _floored(log_yes + log_no)
-        surprise = target * jnp.exp(log_no) - (1 - target) * jnp.exp(log_yes)
-        root = jnp.diag(jnp.exp(log_weight / 2))
-        return Local(self.loss(logits, target), root, surprise * jnp.exp(-log_weight / 2))
+    def _root(self, outputs: jax.Array) -> jax.Array:
+        return jnp.exp(_floored(jax.nn.log_sigmoid(outputs) + jax.nn.log_sigmoid(-outputs)) / 2)
+
+    def _expand_position(self, logits: jax.Array, target: jax.Array) -> Local:
+        surprise = target * jax.nn.sigmoid(-logits) - (1 - target) * jax.nn.sigmoid(logits)
+        return Local(jnp.diag(self._root(logits)), surprise / self._root(logits))
 
     def positions(self, shape: Shape) -> int:
         return int(shape[1:] == (1,))
@@ -287,12 +314,13 @@ class Bernoulli(_Elementwise):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Normal(_Elementwise):
-    """Independent Gaussian noise around each output."""
+    """Independent Gaussian noise around each output, of one variance or one for each."""
 
     noise_variance: Any = 1.0
 
     def terms(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
-        return -jax.scipy.stats.norm.logpdf(y, outputs, jnp.sqrt(self.noise_variance))
+        spread = jnp.broadcast_to(jnp.sqrt(self.noise_variance), outputs.shape)
+        return -jax.scipy.stats.norm.logpdf(y, outputs, spread)
 
     def sums(self, outputs: jax.Array, y: Any, like: Any, positions: int) -> Sums:
         kept, axes = _weights(self.kept(y), y), range(1 + positions)
@@ -308,10 +336,11 @@ class Normal(_Elementwise):
         chance = {"rmse": jnp.sqrt(jnp.maximum(scatter, 0) / count)}
         return {"rmse": jnp.sqrt(sums["errors"].sum() / count)}, chance
 
-    def expand(self, outputs: jax.Array, target: jax.Array) -> Local:
-        scale = jax.lax.rsqrt(self.noise_variance)
-        root = scale * jnp.eye(len(outputs), dtype=outputs.dtype)
-        return Local(self.loss(outputs, target), root, scale * (target - outputs))
+    def _root(self, outputs: jax.Array) -> jax.Array:
+        return jnp.broadcast_to(jax.lax.rsqrt(self.noise_variance), outputs.shape)
+
+    def _expand_position(self, outputs: jax.Array, target: jax.Array) -> Local:
+        return Local(jnp.diag(self._root(outputs)), self._root(outputs) * (target - outputs))
 
 
 NAMED: dict[str | None, type[Likelihood]] = {

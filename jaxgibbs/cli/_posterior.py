@@ -60,8 +60,8 @@ def posterior_command(
         bool, typer.Option("--last-layer", help="Freeze all layers but the last.")
     ] = False,
     alpha: Annotated[
-        float | None, typer.Option(help="Hold alpha here.", show_default="tuned", min=0, max=1)
-    ] = None,
+        float, typer.Option(help="Above 0, earlier layers stay nearer to the prior.", min=0, max=1)
+    ] = 0,
     key: Annotated[int, typer.Option(help="For the training.", min=0, max=2**32 - 1)] = 0,
     output: Annotated[
         str | None,

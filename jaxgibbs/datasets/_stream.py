@@ -1,18 +1,33 @@
 """Data that arrives in batches, from any loader."""
 
+from __future__ import annotations
+
 import copy
 import inspect
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 # Counting a loader that has no length stops here, since it may have no end.
 _MOST_COUNTED = 10**6
 _AGAIN = (
-    "A sweep reads it once for each epoch and each measurement. Pass a list, a loader, or a "
+    "Sweeps and posteriors read it several times. Pass a list, a loader, or a "
     "function that starts it anew, as in datasets.batches(lambda epoch: my_generator())."
 )
+
+
+class BatchError(ValueError):
+    """A stream's batch was wrong, or could not be read. The message names it.
+
+    Attributes:
+        result: a Dataset of the steps that a sweep had measured until then, or None.
+    """
+
+    result: xr.Dataset | None = None
 
 
 class Stream:
@@ -53,7 +68,7 @@ class Stream:
 
 
 def batches(loader: Iterable[Any] | Callable[..., Iterable[Any]]) -> Stream:
-    """Makes a loader into a split for `flow.sweep` and `flow.measure`.
+    """Makes a loader into a split for `flow.sweep`, `flow.measure` and `posterior.gauss_newton`.
 
     Only a few batches are on the device at a time, and the next ones load while it computes. All
     seeds of a sweep train on the same batches in the same order, so they differ only in their
@@ -109,6 +124,31 @@ def batches(loader: Iterable[Any] | Callable[..., Iterable[Any]]) -> Stream:
             "The loader gives single examples. Batch them first, as a DataLoader does."
         )
     return Stream(start, length, firsts[0])
+
+
+def each_batch(
+    name: str,
+    stream: Stream,
+    function: Callable[[Any], Any],
+    epoch: int = 0,
+    skip: int = 0,
+) -> Iterator[Any]:
+    """Maps over one epoch. Any error, the loader's own included, comes to name its batch."""
+    index = 0
+    try:
+        for batch in stream.epoch(epoch):
+            if index >= skip:
+                yield function(batch)
+            index += 1
+    except Exception as error:
+        raise failure(name, epoch, index, error) from error
+
+
+def failure(name: str, epoch: int, index: int, error: Exception) -> BatchError:
+    cause = error if isinstance(error, ValueError | TypeError) else repr(error)
+    return BatchError(
+        f"The {name} stream failed at batch {index} of epoch {epoch}, counting from 0: {cause}"
+    )
 
 
 def _starter(loader: Any) -> Callable[[int], Iterable[Any]]:

@@ -1,5 +1,6 @@
 """Train a network and measure its layers: one pure run, or a sweep over many seeds."""
 
+from jaxgibbs.datasets._stream import BatchError
 from jaxgibbs.flow._collect import collect
 from jaxgibbs.flow._compare import combine, compare
 from jaxgibbs.flow._files import FORMAT_VERSION, load, save
@@ -9,7 +10,6 @@ from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._result import DivergenceWarning
 from jaxgibbs.flow._run import History, run
 from jaxgibbs.flow._steps import log_steps, steps_per_epoch
-from jaxgibbs.flow._streams import BatchError
 from jaxgibbs.flow._study import sweep
 from jaxgibbs.flow._sweep._interrupt import Interrupted
 

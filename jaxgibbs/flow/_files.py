@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
+
+from jaxgibbs._core import _saving
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -41,6 +42,7 @@ def save(result: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = 
         OSError: if it cannot be written. Any earlier file is then untouched.
 
     Examples:
+        >>> import tempfile
         >>> import xarray as xr
         >>> result = xr.Dataset({"loss": ("seed", [0.5])}, attrs={"format_version": FORMAT_VERSION})
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -57,25 +59,8 @@ def save(result: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = 
         raise ValueError(f"This result is empty along {empty}, which NetCDF 3 cannot hold.")
     if result.encoding.get(WRITTEN_ELSEWHERE):
         return
-    path = Path(path).expanduser()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as scratch:
-            draft = Path(scratch, "result.nc")
-            _write(result, draft)
-            # Creating the file claims the name in one step, even against another process.
-            if not overwrite:
-                path.touch(exist_ok=False)
-            draft.replace(path)
-    except OSError as error:
-        if isinstance(error, FileExistsError) and path.exists():
-            raise FileExistsError(f"{path} exists. Pass overwrite=True to replace it.") from None
-        cause = (
-            "a file stands where its folder should"
-            if isinstance(error, FileExistsError)
-            else error.strerror
-        )
-        raise type(error)(f"Cannot write {path}: {cause or error}.") from error
+    with _saving.whole_or_not(path, overwrite=overwrite) as draft:
+        _write(result, draft)
 
 
 def load(path: str | os.PathLike[str]) -> xr.Dataset:

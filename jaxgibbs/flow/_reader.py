@@ -9,8 +9,8 @@ import numpy as np
 from jaxgibbs import datasets
 from jaxgibbs._core import _checks, _examples, _labels, _rows
 from jaxgibbs._training import _likelihood
+from jaxgibbs.datasets._stream import each_batch
 from jaxgibbs.flow._split import Split
-from jaxgibbs.flow._streams import each_batch
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import layer_shapes
 

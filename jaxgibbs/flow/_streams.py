@@ -6,17 +6,15 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxgibbs import datasets
 from jaxgibbs._core import _fingerprint, _memory, _rows
+from jaxgibbs.datasets._stream import BatchError, each_batch, failure
 from jaxgibbs.flow._split import Split
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 # One call to the device takes this much, which hides the cost of the call itself.
 _BLOCK_BYTES, _MOST_BATCHES = 2**23, 64
@@ -24,39 +22,11 @@ _BLOCK_BYTES, _MOST_BATCHES = 2**23, 64
 _MOST_SHAPES = 32
 
 
-class BatchError(ValueError):
-    """A stream's batch was wrong, or could not be read. The message names it.
-
-    Attributes:
-        result: a Dataset of the steps that a sweep had measured until then, or None.
-    """
-
-    result: xr.Dataset | None = None
-
-
 class Block(NamedTuple):
     """Batches of one shape along a new first axis, of which the first `filled` are real."""
 
     batches: Split
     filled: np.int32
-
-
-def each_batch(
-    name: str,
-    stream: datasets.Stream,
-    function: Callable[[Any], Any],
-    epoch: int = 0,
-    skip: int = 0,
-) -> Iterator[Any]:
-    """Maps over one epoch. Any error, the loader's own included, comes to name its batch."""
-    index = 0
-    try:
-        for batch in stream.epoch(epoch):
-            if index >= skip:
-                yield function(batch)
-            index += 1
-    except Exception as error:
-        raise _failure(name, epoch, index, error) from error
 
 
 class Feed:
@@ -149,7 +119,7 @@ class Blocks:
             prepared = prepare(block)
         except Exception as error:  # a new shape, which one of the user's functions cannot take
             epoch, index = divmod(self._taken, len(self._feed.stream))
-            raise _failure(self._feed.name, epoch, index, error) from error
+            raise failure(self._feed.name, epoch, index, error) from error
         self._taken += int(block.filled)
         return int(block.filled), prepared
 
@@ -181,13 +151,6 @@ class Blocks:
 def blank_block(like: Split) -> Block:
     length = min(max(_BLOCK_BYTES // _memory.size_in_bytes(like), 1), _MOST_BATCHES)
     return Block(jax.tree.map(lambda a: np.zeros((length, *a.shape), a.dtype), like), np.int32(0))
-
-
-def _failure(name: str, epoch: int, index: int, error: Exception) -> BatchError:
-    cause = error if isinstance(error, ValueError | TypeError) else repr(error)
-    return BatchError(
-        f"The {name} stream failed at batch {index} of epoch {epoch}, counting from 0: {cause}"
-    )
 
 
 def _form(batch: Split) -> tuple[Any, ...]:

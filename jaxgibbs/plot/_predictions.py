@@ -16,28 +16,41 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_REGRESSIONS = posterior.RegressionPrediction, posterior.RegressionMixture
+
 
 def reliability(
-    predictions: Any, targets: Any, *, bins: int = 15, ax: Axes | None = None
+    predictions: Any,
+    targets: Any,
+    *,
+    bins: int = 15,
+    ignore_label: int | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """How often predictions come true, against how often they claim to. Honest ones lie on y = x.
 
     For classes, a marker's area grows with the examples in its bin, since a small bin is noisy.
 
     Args:
-        predictions: one from `posterior.predict`, or a dict of them by name.
+        predictions: one that `posterior.scores` takes, or a dict of them by name.
         targets: the labels or targets of their inputs.
+        ignore_label: a target that does not count.
     """
     named = predictions if isinstance(predictions, Mapping) else {"prediction": predictions}
     if not named:
         raise ValueError("predictions is empty.")
-    curves = {name: posterior.reliability(each, targets, bins=bins) for name, each in named.items()}
-    of_classes = not isinstance(next(iter(named.values())), posterior.RegressionPrediction)
+    curves = {
+        name: posterior.reliability(each, targets, bins=bins, ignore_label=ignore_label)
+        for name, each in named.items()
+    }
+    of_classes = not isinstance(next(iter(named.values())), _REGRESSIONS)
     figure, ax = _style.axes(ax)
     ax.plot([0, 1], [0, 1], color="0.5", linestyle=":", zorder=0)
     for (name, curve), color in zip(curves.items(), _style.colors(len(curves)), strict=True):
         claimed, observed, share = np.array(curve)[:, np.asarray(curve.share) > 0]
-        error = posterior.scores(named[name], targets, bins=bins).calibration_error
+        error = posterior.scores(
+            named[name], targets, bins=bins, ignore_label=ignore_label
+        ).calibration_error
         ax.plot(claimed, observed, color=color, label=_style.literal(f"{name}: {error:.3f}"))
         ax.scatter(claimed, observed, s=6 + 250 * share, color=color, alpha=0.6, clip_on=False)
     ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
@@ -63,13 +76,15 @@ def regression_band(
         data: inputs and targets to draw as points.
         output: which of the network's outputs.
     """
-    if not isinstance(prediction, posterior.RegressionPrediction):
+    if not isinstance(prediction, _REGRESSIONS):
         raise TypeError(
             'prediction must come from a posterior with likelihood="gaussian", '
             f"but is of type {type(prediction).__name__}."
         )
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, but is {level}.")
+    if prediction.mean.ndim != 2:
+        raise ValueError(f"prediction has shape {prediction.mean.shape}, not (examples, outputs).")
     examples, outputs = prediction.mean.shape
     if _checks.whole_number(output, "output", minimum=0) >= outputs:
         raise ValueError(f"output is {output}, but the network has only {outputs}.")
@@ -83,7 +98,8 @@ def regression_band(
     width = statistics.NormalDist().inv_cdf((1 + level) / 2)
     figure, ax = _style.axes(ax)
     ax.plot(x[order], mean, color="C0", label="mean")
-    bands = [("the output", 0.0, 0.35), ("a new target", float(prediction.noise_variance), 0.15)]
+    own_noise = np.broadcast_to(prediction.noise_variance, outputs)[output]
+    bands = [("the output", 0.0, 0.35), ("a new target", own_noise, 0.15)]
     for name, noise, opacity in bands:
         reach = width * np.sqrt(variance + noise)
         style: dict[str, Any] = {"color": "C0", "alpha": opacity, "linewidth": 0}

@@ -6,22 +6,18 @@ and `variational` trains one on the true loss. Losses and divergences are in nat
 
 from jaxgibbs.posterior._certify import Certificate, certify
 from jaxgibbs.posterior._curvature import Curvature, gauss_newton
+from jaxgibbs.posterior._draws import predict_by_sampling, sample, sample_outputs
+from jaxgibbs.posterior._files import load, save
 from jaxgibbs.posterior._grid_search import Trial
-from jaxgibbs.posterior._posterior import (
-    Posterior,
-    gibbs,
-    kl_by_scale,
-    laplace,
-    log_evidence,
-    plain,
-    sample,
-)
-from jaxgibbs.posterior._predict import (
+from jaxgibbs.posterior._joint import joint_covariance
+from jaxgibbs.posterior._posterior import Posterior, kl_by_scale, log_evidence
+from jaxgibbs.posterior._predict import predict
+from jaxgibbs.posterior._predictions import (
     ClassPrediction,
     LabelPrediction,
+    RegressionMixture,
     RegressionPrediction,
-    predict,
-    predict_by_sampling,
+    mixture,
 )
 from jaxgibbs.posterior._scores import (
     ClassScores,
@@ -30,6 +26,7 @@ from jaxgibbs.posterior._scores import (
     reliability,
     scores,
 )
+from jaxgibbs.posterior._solve import gibbs, laplace, plain
 from jaxgibbs.posterior._tune import Tuned, tune
 from jaxgibbs.posterior._variational import variational
 
@@ -40,6 +37,7 @@ __all__ = [
     "Curvature",
     "LabelPrediction",
     "Posterior",
+    "RegressionMixture",
     "RegressionPrediction",
     "RegressionScores",
     "Reliability",
@@ -48,14 +46,19 @@ __all__ = [
     "certify",
     "gauss_newton",
     "gibbs",
+    "joint_covariance",
     "kl_by_scale",
     "laplace",
+    "load",
     "log_evidence",
+    "mixture",
     "plain",
     "predict",
     "predict_by_sampling",
     "reliability",
     "sample",
+    "sample_outputs",
+    "save",
     "scores",
     "tune",
     "variational",

@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgibbs import bounds
-from jaxgibbs._core import _checks, _labels, _reals, _sums
+from jaxgibbs._core import _checks, _reals, _rows, _sums
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs._core._reals import TwoParts
 from jaxgibbs._training._likelihood import Categorical
-from jaxgibbs.posterior import _posterior, _predict
-from jaxgibbs.posterior._model import Model
+from jaxgibbs.posterior import _data, _draws, _posterior
 from jaxgibbs.posterior._posterior import Posterior
 
 # Keeps the draws apart from anything else that was made from the same key, such as the posterior.
@@ -57,7 +56,7 @@ class Certificate(NamedTuple):
 def certify(
     key: jax.Array,
     post: Posterior,
-    train: tuple[Any, Any],
+    train: Any,
     *,
     draws: int = 1000,
     delta: Any = 0.05,
@@ -67,17 +66,39 @@ def certify(
 ) -> Certificate:
     """A PAC-Bayes-kl bound on the true error of a classifier drawn from the posterior.
 
+    With probability `1 - delta`, `kl(error || bound) <= (KL + log(2 sqrt(n) / delta)) / n`.
+
     The posterior may depend on the examples in any way, and the prior in none, except through its
     variance: that is always paid for, however it was chosen. The Monte Carlo estimate is paid for
     too, out of `delta`, and the bound is rounded upward.
 
     Args:
+        key: a random key, for the draws.
+        post: a classifier's posterior.
+        train: the n examples that it was fitted to, as a pair or a stream.
+        draws: how many networks estimate the error.
+        delta: the probability that the bound fails.
         examples_per_draw: tests each draw on this many random examples, not on all. Only the
             number of draws tightens the estimate, so this buys more of them.
         independent_prior: declares that the frozen weights, the batch statistics and the prior's
             mean were all fixed without these examples. If there are any, it is required.
         priors: the number of candidates, listed before seeing these examples, from which the
             architecture, the groups and the prior's mean were chosen. It costs `log(priors)`.
+
+    Returns:
+        A `Certificate`. Print it for the statement that it makes.
+
+    Examples:
+        >>> from jaxgibbs import networks, posterior
+        >>> net, y = networks.mlp((2,)), np.arange(1000) % 2
+        >>> x = 4.0 * y[:, None] - 2
+        >>> variables = {"params": {"Dense_0": {"kernel": np.eye(1, 2, 1), "bias": np.zeros(2)}}}
+        >>> post = posterior.laplace(posterior.gauss_newton(net, variables, (x, y)))
+        >>> print(certify(jax.random.key(0), post, (x, y)).bound < 0.1)
+        True
+
+    References:
+        Pérez-Ortiz et al., *Tighter risk certificates for neural networks* (2021).
     """
     key, post = _checks.single_key(key), _posterior.checked(post)
     if not isinstance(post.model.likelihood, Categorical):
@@ -85,23 +106,29 @@ def certify(
             "certify bounds a classifier's error, and needs the categorical likelihood. "
             "For a loss of your own in [0, 1], use sample, kl_by_scale and bounds.pac_bayes_kl."
         )
+    if post.model.layout.output_shape[:-1] or post.model.likelihood.ignore_label is not None:
+        raise ValueError(
+            "certify needs one label for each example, and none that is ignored, since an "
+            "example's positions are not independent. For a loss of your own on whole sequences, "
+            "use sample, kl_by_scale and bounds.pac_bayes_kl."
+        )
     if not isinstance(independent_prior, bool):
         raise TypeError(f"independent_prior must be True or False, but is {independent_prior!r}.")
     if not independent_prior:
         _require_bare_prior(post)
     examples, draws = (
-        post.model.checked_examples(train, "train"),
+        _data.in_memory(post.model, train, "train"),
         _checks.whole_number(draws, "draws"),
     )
     if examples_per_draw is not None:
         examples_per_draw = _checks.whole_number(examples_per_draw, "examples_per_draw")
     cost = _variance_cost(post.prior_variance) + math.log(_checks.whole_number(priors, "priors"))
-    count, delta = len(examples.x), _reals.scalar(delta, "delta")
+    count, delta = len(examples.y), _reals.scalar(delta, "delta")
     bounds.pac_bayes_kl(0.0, 0.0, count, delta=delta, draws=draws)  # refuses a wrong delta at once
 
     kl = _posterior.kl_by_scale(post)[0]
     error = _error(key, post, examples, draws=draws, examples_per_draw=examples_per_draw)
-    charged = (kl + cost) * (1 + post.covariance.kl_error)
+    charged = (kl + cost) * (1 + (post.covariance.kl_error if post.covariance else 0))
     bound = bounds.pac_bayes_kl(error, charged, count, delta=delta, draws=draws)
     return Certificate(bound, error, kl, cost, delta, count, draws)
 
@@ -153,17 +180,19 @@ def _error(
 ) -> jax.Array:
     _posterior.require_valid(require, post)
     post.model.require_known_tokens(require, examples.x)
-    require(examples.y != _labels.INVALID, "The train labels do not fit the output layer.")
+    require(
+        ~post.model.likelihood.is_wrong(examples.y), "The train labels do not fit the output layer."
+    )
 
-    def add(total: TwoParts, key: jax.Array, model: Model) -> TwoParts:
+    def add(total: TwoParts, _: jax.Array, key: jax.Array, weights: jax.Array) -> TwoParts:
         x, y = examples
         if examples_per_draw is not None:
-            rows = jax.random.randint(key, (examples_per_draw,), 0, len(x))
-            x, y = x[rows], y[rows]
-        logits = model.outputs(x)
+            rows = jax.random.randint(key, (examples_per_draw,), 0, len(y))
+            x, y = _rows.take(examples, rows)
+        logits = post.model.at(weights).outputs(x)
         wrong = (logits.argmax(axis=1) != y) | jnp.isnan(logits).any(axis=1)
         return _sums.add_totals(total, TwoParts.of(wrong.sum().astype(float) / len(y)))
 
     key = jax.random.fold_in(key, _OWN_STREAM)
-    total = _predict.fold_draws(key, post, draws, add, TwoParts.of(jnp.zeros(())))
+    total = _draws.fold(key, post, draws, add, TwoParts.of(jnp.zeros(())))
     return jnp.minimum(total.value / draws, 1)

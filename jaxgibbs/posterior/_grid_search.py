@@ -19,16 +19,35 @@ class Trial(NamedTuple):
     loss: float
 
 
+class Grids(NamedTuple):
+    """Each in rising order."""
+
+    variances: list[float]
+    temperatures: list[float]
+    alphas: list[float]
+
+    def corner(self, end: int) -> Trial:
+        return Trial(self.variances[end], self.temperatures[end], self.alphas[end], math.nan)
+
+    def edges(self, best: Trial) -> list[str]:
+        """Says where a better setting may lie beyond the grids. Alpha has nothing beyond 0 or 1."""
+        names = "prior_variances", "temperatures", "alphas"
+        return [
+            f"{value:.3g} is the {'least' if value == grid[0] else 'greatest'} of {name}, so give "
+            f"a wider grid as {name}= if you want to look further"
+            for name, grid, value in zip(names, self, best, strict=False)
+            if len(grid) > 1
+            and value in (grid[0], grid[-1])
+            and not (name == "alphas" and value in (0, 1))
+        ]
+
+
 def rank(trial: Trial) -> tuple[bool, float]:
     return (True, 0) if math.isnan(trial.loss) else (False, trial.loss)
 
 
-def search(
-    best_of: Callable[[list[Trial]], Trial],
-    variances: list[float],
-    temperatures: list[float],
-    alphas: list[float],
-) -> list[Trial]:
+def search(best_of: Callable[[list[Trial]], Trial], grids: Grids) -> list[Trial]:
+    variances, temperatures, alphas = grids
     by_ratio = collections.defaultdict(list)
     for variance in variances:
         for temperature in temperatures:

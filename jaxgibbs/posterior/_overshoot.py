@@ -4,17 +4,13 @@ Where a network is confident, the cross-entropy has no curvature. If it is wrong
 expansion falls without end, and if it is right, the expansion sees no harm in any step.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._core import _elementary, _sums
+from jaxgibbs._core import _elementary
 from jaxgibbs._core._guard import Require, guarded
-from jaxgibbs._core._reals import TwoParts
-from jaxgibbs._training._likelihood import Categorical
-from jaxgibbs.posterior._covariance import Solved
-from jaxgibbs.posterior._expansion import Expansion
+from jaxgibbs.posterior._expansion import Batch, Expansion
+from jaxgibbs.posterior._float32 import Mean
 from jaxgibbs.posterior._prior import TemperedPrior
 
 # An unforeseen rise in the loss may be this share of the free energy, and one nat more.
@@ -25,30 +21,32 @@ class OvershootError(ValueError):
     """The mean lies beyond where the expansion holds. Another prior may do."""
 
 
-@guarded
-def true_free_energy(
-    require: Require, expansion: Expansion, tempered: TemperedPrior, solved: Solved
+def true_least(
+    expansion: Expansion, tempered: TemperedPrior, mean: Mean, of_spread: jax.Array
 ) -> jax.Array:
-    """The free energy, with the linearised network's own loss at the mean for the expanded one."""
-    assert solved.mean is not None
-    model = expansion.model
-    step = tempered.uncentered(solved.mean.offset) - model.weights
+    """`mean.least`, with the linearised network's own loss in place of the expanded one."""
+    losses = expansion.total(_losses, tempered, mean.offset)
+    return _checked(tempered, of_spread + mean.least, *losses) - of_spread
 
-    def summarize(x: jax.Array, y: jax.Array) -> list[TwoParts]:
-        outputs, change = jax.jvp(lambda w: model.at(w).outputs(x), (model.weights,), (step,))
-        loss = functools.partial(model.likelihood.loss, y=y)
-        before, slope = jax.jvp(loss, (outputs,), (change,))
-        if isinstance(model.likelihood, Categorical):
-            p = jax.nn.softmax(outputs)
-            bend = p * (change - (p * change).sum(axis=1, keepdims=True)) ** 2 / 2
-        else:
-            bend = jax.nn.sigmoid(outputs) * jax.nn.sigmoid(-outputs) * change**2 / 2
-        return [TwoParts.of(each.sum()) for each in (before, loss(outputs + change), slope, bend)]
 
-    sums = _sums.sum_over_chunks(summarize, *expansion.examples, made=2 * model.layout.activations)
-    before, after, slope, bend = (each.value for each in sums)
-    expanded = before + slope + (bend if solved.bend is None else solved.bend)
-    free_energy = _elementary.nonnegative(solved.free_energy + (after - expanded))
+def _losses(batch: Batch, tempered: TemperedPrior, offset: jax.Array) -> tuple[jax.Array, ...]:
+    """At the given weights, and at the mean: as expanded, and as it is."""
+    step = tempered.uncentered(offset) - batch.model.weights
+    outputs, change = batch.model.changes(batch.x, step)
+    before, slope, bend = batch.expanded(outputs, change)
+    return before, before + (change * (slope + bend / 2)).sum(), batch.loss(outputs + change)
+
+
+@guarded
+def _checked(
+    require: Require,
+    tempered: TemperedPrior,
+    free_energy: jax.Array,
+    before: jax.Array,
+    expanded: jax.Array,
+    after: jax.Array,
+) -> jax.Array:
+    free_energy = _elementary.nonnegative(free_energy + (after - expanded))
     leeway = _LEEWAY * free_energy + tempered.schedule.temperature
     require(
         ~(after > jnp.maximum(before, expanded) + leeway),

@@ -13,8 +13,8 @@ from jaxgibbs._core import _reals
 from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.gaussian._family import as_tilts
 from jaxgibbs.networks._network import leaves_by_path
-from jaxgibbs.posterior import _layout
-from jaxgibbs.posterior._layout import Layout
+from jaxgibbs.posterior._linearize import _layout
+from jaxgibbs.posterior._linearize._layout import Layout
 from jaxgibbs.posterior._model import Model
 
 

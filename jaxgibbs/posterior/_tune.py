@@ -1,40 +1,32 @@
-"""Choosing the prior variance, the temperature and alpha: on validation data, or by evidence."""
+"""Choosing the prior, the noise and the temperature: by evidence, or on validation data."""
 
-import contextlib
-import functools
 import math
+import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._core import _checks, _reals
-from jaxgibbs._core._examples import Examples
-from jaxgibbs._core._guard import IllConditionedError
+from jaxgibbs._core import _checks, _compiled, _reals
 from jaxgibbs.posterior import (
+    _ascent,
     _curvature,
+    _data,
     _grid_search,
-    _posterior,
     _predict,
-    _scores,
-    _softmax_integral,
+    _solve,
+    _validation,
 )
 from jaxgibbs.posterior._curvature import Curvature
-from jaxgibbs.posterior._grid_search import Trial
-from jaxgibbs.posterior._overshoot import OvershootError
-from jaxgibbs.posterior._posterior import Posterior
-from jaxgibbs.posterior._prior import tempered_prior
+from jaxgibbs.posterior._grid_search import Grids, Trial
+from jaxgibbs.posterior._posterior import Posterior, log_evidence
+from jaxgibbs.posterior._prior import TemperedPrior, tempered_prior
 from jaxgibbs.posterior._scores import Scores
 
 PRIOR_VARIANCES = 10 ** np.linspace(-6, 3, 19)
 TEMPERATURES = 10 ** np.linspace(-4, 2, 13)
-ALPHAS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
-# A mean over many examples needs fewer points for each, so the search shares out this many.
-_POINTS_IN_ALL, _LEAST_POINTS = 2**21, 512
-
-Solver = Callable[..., Posterior]
 
 
 class Tuned(NamedTuple):
@@ -42,154 +34,189 @@ class Tuned(NamedTuple):
 
     Attributes:
         posterior: the best. Its properties give the settings.
-        trials: every setting that was solved for, best first.
+        trials: every setting of a grid that was solved for, best first. Empty without a grid.
         scores: the posterior's on the validation data, or None if it was chosen by evidence.
         plain_scores: likewise, those of the network as it is.
+        at_edge: whether a better setting may lie beyond those that were tried. Outside a trace,
+            a warning then says which.
     """
 
     posterior: Posterior
     trials: list[Trial]
     scores: Scores | None
     plain_scores: Scores | None
+    at_edge: Any
 
 
 def tune(
     curvature: Curvature,
-    validation: tuple[Any, Any] | None = None,
+    validation: Any = None,
     *,
-    solver: Solver = _posterior.laplace,
+    solver: Callable[..., Posterior] = _solve.laplace,
     prior_mean: Any = None,
     prior_variances: Any = None,
     temperatures: Any = None,
     alphas: Any = None,
+    noise: Literal["shared", "each"] | None = None,
     link: _predict.Link = "integral",
 ) -> Tuned:
-    """Searches grids of settings for the least validation NLL, or else for the most evidence.
+    """Chooses a posterior's settings for the most evidence, or else for the least validation NLL.
 
-    On validation data the result is never worse than the plain network: if no setting beats that,
-    it is `plain(curvature)`. Evidence gives no such promise. It cannot choose the temperature, and
-    always prefers the least alpha, so by default it varies only the prior variance.
+    Without validation data, it climbs the gradient of `log_evidence` in one prior variance for each
+    scale, and in the noise. At the peak, a scale's variance is `|mean|^2 / determined`, where
+    `determined` sums `1 - posterior variance / prior variance` over its weights. This is a pure
+    function, so it runs under `jit` and `vmap`. Evidence cannot choose the temperature or alpha.
 
-    Short grids are tried in full. Long ones are tried coarsely, and then around the best so far.
-    The search runs in Python, so it cannot be traced.
+    With validation data, it searches grids of one prior variance for all scales and of the
+    temperature, in Python. The result is then never worse there than the plain network: if no
+    setting beats that, it is `plain(curvature)`. Evidence gives no such promise.
 
     Args:
-        validation: inputs and targets that the network was not trained on.
+        curvature: from `gauss_newton`.
+        validation: inputs and targets that the network was not trained on, or a stream of them.
         solver: `laplace` or `gibbs`.
-        prior_variances: by default from 1e-6 to 1e3, in half decades.
-        temperatures: by default from 1e-4 to 100, in half decades; for evidence, 1.
-        alphas: by default 0, 0.25, 0.5, 0.75, 0.9 and 1; for evidence, 0.
+        prior_mean: as in those.
+        prior_variances: a grid. With validation data, it runs from 1e-6 to 1e3 by default, in half
+            decades. Without, giving one replaces the climb in the prior.
+        temperatures: a grid; by default from 1e-4 to 100 in half decades, or 1 for evidence.
+        alphas: a grid; by default only 0. Evidence takes the least.
+        noise: in a regression, "shared" chooses one noise variance, and "each" one for each output,
+            which reads the examples again at every step. By default it is "shared", unless
+            `gauss_newton` was given a noise variance, which is then kept.
         link: as in `predict`, for the validation NLL.
+
+    Returns:
+        A `Tuned`, whose `.posterior` is the best.
+
+    Raises:
+        IllConditionedError: if the best setting may be one that is too ill-conditioned to solve.
+
+    Examples:
+        >>> from jaxgibbs import networks, posterior
+        >>> net, train = networks.mlp((1,)), ([[-1.0], [1.0]], [-3.0, 3.0])
+        >>> variables = net.init(jax.random.key(0), jnp.ones((1, 1)))
+        >>> options = {"likelihood": "gaussian", "noise_variance": 1.0}
+        >>> curvature = posterior.gauss_newton(net, variables, train, **options)
+        >>> post = tune(curvature, solver=posterior.gibbs).posterior
+        >>> print(f"{post.prior_variance[0]:.0f}")
+        4
+
+    References:
+        MacKay, *Bayesian interpolation* (1992).
     """
     model = _curvature.checked(curvature).expansion.model
-    if solver not in (_posterior.laplace, _posterior.gibbs):
+    if solver not in (_solve.laplace, _solve.gibbs):
         raise TypeError(f"solver must be posterior.laplace or posterior.gibbs, but is {solver!r}.")
-    if _checks.holds_traced((curvature, validation, prior_mean)):
-        raise TypeError("tune searches in Python, so it cannot run under jit, vmap or grad.")
-    by_evidence = validation is None
-    variances = _grid(prior_variances, PRIOR_VARIANCES, "prior_variances")
-    temperatures = _grid(temperatures, 1.0 if by_evidence else TEMPERATURES, "temperatures")
-    alphas = _grid(alphas, 0.0 if by_evidence or model.layout.depth == 1 else ALPHAS, "alphas")
-    if by_evidence and len(temperatures) > 1:
+    by_evidence, with_mean = validation is None, solver is _solve.gibbs
+    free = by_evidence and prior_variances is None
+    if not free and _compiled.under_trace():
+        raise TypeError(
+            "tune searches a grid in Python, which cannot run under jit, vmap or grad. Without "
+            "validation data or prior_variances, it can."
+        )
+    grids = Grids(
+        _grid(prior_variances, 1.0 if free else PRIOR_VARIANCES, "prior_variances"),
+        _grid(temperatures, 1.0 if by_evidence else TEMPERATURES, "temperatures"),
+        _grid(alphas, 0.0, "alphas"),
+    )
+    noises = _noises(curvature, noise)
+    _predict.require_link(link)
+
+    def prior(trial: Trial) -> TemperedPrior:
+        settings = dict(zip(["prior_variance", "temperature", "alpha"], trial, strict=False))
+        return tempered_prior(model, prior_mean=prior_mean, **settings)
+
+    # A wrong grid is refused before any work.
+    for end in (0, -1):
+        prior(grids.corner(end))
+    if not by_evidence:
+        examples = _data.in_memory(model, validation, "validation")
+        search = _validation.Search(curvature, prior, with_mean, grids, examples, link)
+        post, trials, scores, plain_scores = _validation.best(search, noises)
+        edges = [] if post.covariance is None else grids.edges(trials[0])
+        return Tuned(post, trials, scores, plain_scores, _warned(edges))
+
+    if len(grids.temperatures) > 1:
         raise ValueError(
             "Evidence cannot choose among temperatures, since it tends to 0 as they grow. "
             "Give one temperature, or give validation data."
         )
-    _predict.require_link(link)
-    # A wrong grid is refused before any work.
-    for end in (0, -1):
-        ends = {"prior_variance": variances[end], "temperature": temperatures[end]}
-        tempered_prior(model, prior_mean=prior_mean, alpha=alphas[end], **ends)
-
-    solve = functools.partial(_solve, solver, curvature, prior_mean)
-    examples = None if validation is None else model.checked_examples(validation, "validation")
-    trials = _grid_search.search(
-        functools.partial(_try, solve, examples, link), variances, temperatures, alphas
-    )
-    if by_evidence and trials[0].loss == math.inf:
+    if grids.alphas[0] == 1 and model.layout.depth > 1 and not with_mean:
         raise ValueError(
             "At alpha 1, laplace has no evidence to compare: it is -inf for any prior."
         )
-    if examples is None:
-        _require_peak(solve, trials, variances)
-        return Tuned(solve(trials[0]), trials, None, None)
 
-    def scored(post: Posterior) -> Scores:
-        return _scores.scores(_predict.predict(post, examples.x, link=link), examples.y)
+    def climb(trial: Trial) -> _ascent.Found:
+        if not free and not noises:
+            post = _solve.solved(curvature, prior(trial), with_mean=with_mean)[0]
+            return _ascent.Found(post, jnp.zeros(0, bool))
+        return _ascent.climb(curvature, prior(trial), noises=noises, free=free, with_mean=with_mean)
 
-    plain = _posterior.plain(curvature)
-    baseline = scored(plain)
-    # If even the best was refused for its rounding, solving it again raises that error.
-    with contextlib.suppress(OvershootError):
-        found = scored(post := solve(trials[0]))
-        if found.nll < baseline.nll:
-            return Tuned(post, trials, found, baseline)
-    return Tuned(plain, trials, baseline, baseline)
-
-
-def _require_peak(
-    solve: Callable[[Trial], Posterior], trials: list[Trial], variances: list[float]
-) -> None:
-    """If the next narrower prior was refused, the evidence may peak there: raises its error."""
-    narrower = [each for each in variances if each < trials[0].prior_variance][-1:]
-    for trial in trials:
-        if (
-            [trial.prior_variance] == narrower
-            and trial.alpha == trials[0].alpha
-            and math.isnan(trial.loss)
-        ):
-            solve(trial)
+    grids = grids._replace(alphas=grids.alphas[:1])
+    trials = [] if free else _by_evidence(climb, grids)
+    best = trials[0] if trials else grids.corner(0)
+    post, at_edge = climb(best)
+    if _checks.is_traced(at_edge):
+        return Tuned(post, trials, None, None, at_edge.any())
+    edges = grids.edges(best) + _without_peak(post, at_edge)
+    return Tuned(post, trials, None, None, _warned(edges))
 
 
 def _grid(given: Any, default: Any, name: str) -> list[float]:
-    values = np.asarray(_reals.array(default if given is None else given, name), float)
+    values = _reals.array(default if given is None else given, name)
+    if _checks.is_traced(values):
+        raise TypeError(f"{name} must be known outside the trace. Give Python numbers.")
     if values.ndim > 1 or values.size == 0:
         raise ValueError(
             f"{name} must be a number or a list of them, but has shape {values.shape}."
         )
-    return np.unique(values).tolist()
+    return np.unique(np.asarray(values, float)).tolist()
 
 
-def _solve(solver: Solver, curvature: Curvature, prior_mean: Any, trial: Trial) -> Posterior:
-    variance, temperature, alpha, _ = trial
-    return solver(
-        curvature,
-        prior_mean=prior_mean,
-        prior_variance=variance,
-        temperature=temperature,
-        alpha=alpha,
-    )
+def _noises(curvature: Curvature, noise: Any) -> int:
+    """How many noise variances to choose."""
+    model = curvature.expansion.model
+    if noise is None:
+        return int(model.noise is not None and not curvature.has_own_noise)
+    if not isinstance(noise, str) or noise not in ("shared", "each"):
+        raise ValueError(
+            f'noise must be "shared" or "each", but is {noise!r}. To fix the noise, give '
+            "noise_variance to gauss_newton."
+        )
+    if model.noise is None:
+        raise ValueError('noise needs likelihood="gaussian".')
+    return model.layout.output_shape[-1] if noise == "each" else 1
 
 
-def _try(
-    solve: Callable[[Trial], Posterior], examples: Examples | None, link: Any, trials: list[Trial]
-) -> Trial:
-    """The best of settings that share alpha and the ratio of prior variance to temperature.
+def _by_evidence(climb: Callable[[Trial], _ascent.Found], grids: Grids) -> list[Trial]:
+    def scored(trials: list[Trial]) -> Trial:
+        try:
+            return trials[0]._replace(loss=-float(log_evidence(climb(trials[0]).posterior)))
+        except _ascent.REFUSALS:
+            return trials[0]
 
-    They have one mean, and covariances in proportion to the temperature, so one solve serves all.
-    """
-    try:
-        post = solve(trials[0])
-        if examples is None:
-            return trials[0]._replace(loss=-float(_posterior.log_evidence(post)))
-        moments = _predict.moments(post, examples.x, 0, joint=_predict.is_joint(post, link))
-    # QR is needed only where Cholesky is too ill-conditioned, and may not fit in memory.
-    except (IllConditionedError, OvershootError, MemoryError):
-        return trials[0]
-
-    @functools.cache
-    def scored(place: int) -> Trial:
-        factor = trials[place].temperature / trials[0].temperature
-        loss = _nll(post.model.likelihood, moments, factor, examples.y)
-        return trials[place]._replace(loss=float(loss))
-
-    return scored(_grid_search.least(lambda place: _grid_search.rank(scored(place)), len(trials)))
+    trials = _grid_search.search(scored, grids)
+    # If the next narrower prior was refused, the evidence may peak there: this raises its error.
+    narrower = [each for each in grids.variances if each < trials[0].prior_variance][-1:]
+    for trial in trials:
+        if [trial.prior_variance] == narrower and math.isnan(trial.loss):
+            climb(trial)
+    return trials
 
 
-@jax.jit
-def _nll(likelihood: Any, moments: _predict.Moments, factor: float, y: jax.Array) -> jax.Array:
-    points = _softmax_integral.points_for(moments.mean.shape[1])
-    while points > _LEAST_POINTS and points * len(y) > _POINTS_IN_ALL:
-        points //= 2
-    moments = moments.scaled(jnp.asarray(factor, moments.variance.dtype))
-    return _scores.mean_nll(_predict.from_moments(likelihood, moments, points), y)
+def _without_peak(post: Posterior, at_edge: jax.Array) -> list[str]:
+    noises: Any = [] if post.noise_variance is None else np.ravel(post.noise_variance)
+    names = [f"the prior variance of {group[0]}" for group in post.groups]
+    names += [f"the noise variance of output {output}" for output in range(len(noises))]
+    values = np.hstack([post.prior_variance, noises])
+    return [
+        f"the evidence has no peak in {names[place]}, which was left at {values[place]:.3g}"
+        for place in np.flatnonzero(at_edge)
+    ]
+
+
+def _warned(edges: list[str]) -> bool:
+    if edges:
+        message = f"tune stopped at the edge of its range: {'; '.join(edges)}."
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return bool(edges)

@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
-from jaxgibbs import gaussian
+from jaxgibbs import datasets, gaussian
 from jaxgibbs._core import _checks, _fingerprint, _reals
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs._training import _optimizers, _step
 from jaxgibbs._training._batches import Batches
 from jaxgibbs.networks import Network, Variables
-from jaxgibbs.posterior import _model
-from jaxgibbs.posterior._covariance import Explicit
+from jaxgibbs.posterior import _data, _model
 from jaxgibbs.posterior._model import Model
 from jaxgibbs.posterior._posterior import Posterior
 from jaxgibbs.posterior._prior import TemperedPrior, tempered_prior
+from jaxgibbs.posterior._structures._explicit import Explicit
 
 
 class _MeanField(NamedTuple):
@@ -36,7 +36,7 @@ def variational(
     key: jax.Array,
     net: Network,
     variables: Variables,
-    train: tuple[Any, Any],
+    train: Any,
     *,
     optimizer: optax.GradientTransformation,
     epochs: int,
@@ -44,6 +44,7 @@ def variational(
     likelihood: str = "categorical",
     groups: Any = None,
     noise_variance: Any = None,
+    ignore_label: int | None = None,
     prior_mean: Any = None,
     prior_variance: Any = 1.0,
     temperature: Any = 1.0,
@@ -53,19 +54,55 @@ def variational(
     """Minimises `E loss + sum_i s_i KL_i` over Gaussians with independent weights.
 
     The loss is the summed negative log-likelihood of the network itself, in evaluation mode. Each
-    step makes one draw for one batch. The other arguments are those of `gauss_newton` and `gibbs`.
+    step makes one draw for one batch.
 
     Args:
+        key: a random key, for the draws and the order of the examples.
+        net: the network.
         variables: where the mean starts. Frozen weights and batch statistics stay as they are.
+        train: a pair of inputs and targets. A stream of them is read into memory.
         optimizer: moves the means and the logarithms of the standard deviations. The result is
             its last step, so let the learning rate decay.
+        epochs: passes over the examples.
         batch_size: None for all. Each epoch uses every example once, in a new order.
+        likelihood: as in `gauss_newton`.
+        groups: as in `gauss_newton`.
+        noise_variance: as in `gauss_newton`; 1 by default.
+        ignore_label: as in `gauss_newton`.
+        prior_mean: as in `gibbs`.
+        prior_variance: as in `gibbs`.
+        temperature: as in `gibbs`.
+        alpha: as in `gibbs`.
         initial_variance: where every variance starts, unless the prior's is smaller.
+
+    Returns:
+        A `Posterior` with a diagonal covariance, for `predict_by_sampling` and `certify`.
+
+    Examples:
+        >>> from jaxgibbs import networks
+        >>> net, train = networks.mlp((1,)), ([[-1.0], [1.0]], [-3.0, 3.0])
+        >>> variables = net.init(jax.random.key(0), jnp.ones((1, 1)))
+        >>> key, optimizer = jax.random.key(0), optax.adam(0.02)
+        >>> options = {"epochs": 500, "batch_size": None, "likelihood": "gaussian"}
+        >>> post = variational(key, net, variables, train, optimizer=optimizer, **options)
+        >>> print(post.mean["params"]["Dense_0"]["kernel"].round())
+        [[2.]]
+
+    References:
+        Blundell et al., *Weight uncertainty in neural networks* (2015).
     """
     key = _checks.single_key(key)
     model, examples = _model.make_model(
-        net, variables, train, likelihood=likelihood, noise_variance=noise_variance, groups=groups
+        net,
+        variables,
+        train,
+        likelihood=likelihood,
+        noise_variance=noise_variance,
+        groups=groups,
+        ignore_label=ignore_label,
     )
+    if isinstance(train, datasets.Stream):
+        examples = _data.in_memory(model, train, "train")
     tempered = tempered_prior(
         model,
         prior_mean=prior_mean,
@@ -101,7 +138,7 @@ def _train(
     optimizer_trace: str,  # compiles anew if a schedule reads a Python value that has changed
     epochs: int,
 ) -> tuple[jax.Array, jax.Array]:
-    prior, count = tempered.centered_prior(), len(batches.examples.x)
+    prior, count = tempered.centered_prior(), len(batches.examples.y)
     shares = tempered.layout.by_weight(tempered.shares)
     pin = functools.partial(jax.tree.map, lambda leaf: jnp.where(shares == 0, 0, leaf))
 
@@ -111,7 +148,9 @@ def _train(
         # whole gradient by the share keeps that finite, and moves no stationary point.
         damped = jax.tree.map(lambda a, b: b + shares * (a - b), field, stop_gradient(field))
         weights = tempered.uncentered(gaussian.sample(settings["noise"], damped.centered(prior)))
-        loss = model.likelihood.loss(model.at(weights).outputs(batch.x), batch.y).mean()
+        loss = model.likelihood.loss(model.at(weights).outputs(batch.x), batch.y).sum() / len(
+            batch.y
+        )
         offset, stretch = field.offset * prior.precision_root, 2 * field.log_stretch
         divergence = (offset**2 + jnp.expm1(stretch) - stretch).sum() / 2
         return loss + tempered.schedule.temperature / count * divergence, variables

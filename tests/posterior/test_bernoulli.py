@@ -64,6 +64,7 @@ def test_scores_count_each_label():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:tune stopped")
 def test_one_logit_is_tuned_and_trained_as_two_classes_are():
     net, data = networks.mlp((5, 1)), (X, Y[:, 0])
     variables = net.init(KEY, X)

@@ -10,7 +10,7 @@ from scipy import linalg, special, stats
 
 import weight_space
 from jaxgibbs import networks, posterior
-from jaxgibbs.posterior import _data_space
+from jaxgibbs.posterior._structures import _data_space
 from oracles import assert_gradient_matches_differences
 from support import KEY, NET
 from weight_space import flat
@@ -68,41 +68,42 @@ def kronecker_product():
     return linalg.block_diag(*blocks[::-1])
 
 
-def energy_of(structure):
+def truth_of(structure, **options):
     energy, _ = expansion()
-    if structure == "kronecker":
-        return energy._replace(hessian=kronecker_product())
-    if structure == "diagonal":
-        return energy._replace(hessian=np.diag(np.diag(energy.hessian)))
-    return energy
+    approximate = {"kronecker": kronecker_product(), "diagonal": np.diag(np.diag(energy.hessian))}
+    mean = flat(PRIOR_MEAN, curvature(structure).groups)
+    return weight_space.solved(
+        energy, approximate=approximate.get(structure), prior_mean=mean, **options
+    )
 
 
-def assert_matches(post, truth, energy):
+def assert_matches(post, truth):
+    energy, (outputs, jacobian) = expansion()
     close = functools.partial(assert_allclose, rtol=1e-7, atol=1e-9)
     close(flat(post.mean, post.groups), truth.mean)
     close(posterior.kl_by_scale(post), truth.kl_by_scale)
     close(posterior.log_evidence(post), truth.log_evidence)
-    close(posterior.predict(post, NEW)[:2], weight_space.predicted(truth, energy, *expansion()[1]))
+    close(
+        posterior.predict(post, NEW)[:2], weight_space.predicted(truth, energy, outputs, jacobian)
+    )
+    close(posterior.joint_covariance(post, NEW), np.inner(jacobian @ truth.covariance, jacobian))
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_gibbs_is_the_literal_algorithm(structure):
-    energy, mean = energy_of(structure), flat(PRIOR_MEAN, curvature(structure).groups)
     for alpha in ([0.0, 0.0], [0.3, 0.6], [0.99999, 0.3], [0.5, 1.0], [1.0, 1.0]):
         setting = SETTING | {"alpha": np.array(alpha)}
         post = posterior.gibbs(curvature(structure), prior_mean=PRIOR_MEAN, **setting)
-        truth = weight_space.solved(energy, move=True, prior_mean=mean, **setting)
-        assert_matches(post, truth, energy)
+        assert_matches(post, truth_of(structure, move=True, **setting))
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_laplace_has_that_covariance_at_the_weights_and_draws_from_it(structure):
-    energy, mean = energy_of(structure), flat(PRIOR_MEAN, curvature(structure).groups)
     for alpha in ([0.0, 0.0], [0.3, 0.6]):
         setting = SETTING | {"alpha": np.array(alpha)}
         post = posterior.laplace(curvature(structure), prior_mean=PRIOR_MEAN["params"], **setting)
-        truth = weight_space.solved(energy, move=False, prior_mean=mean, **setting)
-        assert_matches(post, truth, energy)
+        truth = truth_of(structure, move=False, **setting)
+        assert_matches(post, truth)
 
         drawn = flat(posterior.sample(KEY, post, DRAWS), post.groups, (DRAWS,))
         white = np.linalg.solve(np.linalg.cholesky(truth.covariance), (drawn - truth.mean).T)
@@ -167,7 +168,7 @@ def test_a_confident_mistake_keeps_its_whole_gradient():
     assert_allclose(step, [-1, -1, 2, -1, 1, 0], atol=1e-9)
 
 
-@pytest.mark.parametrize("structure", ["dense", "kernel"])
+@pytest.mark.parametrize("structure", ["dense", "kernel", "diagonal"])
 @pytest.mark.slow
 def test_evidence_under_jit_vmap_and_grad(structure):
     net = networks.mlp((2, 3), activation=jax.nn.tanh)
@@ -184,14 +185,47 @@ def test_evidence_under_jit_vmap_and_grad(structure):
 
     def truth(settings):
         named = zip(("prior_variance", "temperature", "alpha"), settings, strict=True)
-        return weight_space.solved(energy, move=True, **dict(named)).log_evidence
+        diagonal = np.diag(np.diag(energy.hessian)) if structure == "diagonal" else None
+        return weight_space.solved(
+            energy, move=True, approximate=diagonal, **dict(named)
+        ).log_evidence
 
-    settings = np.array([[0.5, 0.7, 0.4], [2.0, 1.5, 1.0], [-1.0, 1.0, 0.5]])
+    most = 0.99 if structure == "diagonal" else 1.0  # conjugate gradients have no slope at 1
+    settings = np.array([[0.5, 0.7, 0.4], [2.0, 1.5, most], [-1.0, 1.0, 0.5]])
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(evidence)))(settings)
     assert np.isnan(values[2])
     for setting, value, slope in zip(settings[:2], values, slopes, strict=False):
         assert_allclose(value, truth(setting))
         assert_gradient_matches_differences(truth, setting, gradient=lambda _, s=slope: [s])
+
+
+def test_drawn_outputs_are_the_linearised_network_at_the_drawn_weights():
+    post = posterior.gibbs(curvature("kronecker"), prior_mean=PRIOR_MEAN, **SETTING)
+    drawn = np.asarray(posterior.sample_outputs(KEY, post, NEW[:4], 4001)).reshape(4001, -1)
+    covariance = np.reshape(posterior.joint_covariance(post, NEW[:4]), (12, 12))
+    white = np.linalg.solve(
+        np.linalg.cholesky(covariance), (drawn - np.ravel(posterior.predict(post, NEW).mean[:4])).T
+    )
+    assert abs(white.mean(axis=1)).max() < 4 / np.sqrt(4001)
+    assert abs(np.cov(white) - np.eye(12)).max() < 5 / np.sqrt(4001)
+    # The same key gives the same functions, at other inputs and in their moments.
+    assert_allclose(posterior.sample_outputs(KEY, post, NEW[2:3], 4001)[:, 0], drawn[:, 6:9])
+    found = posterior.predict_by_sampling(KEY, post, NEW[:4], draws=4001, linearized=True)
+    assert_allclose(found.variance.ravel(), drawn.var(axis=0, ddof=1))
+
+
+@pytest.mark.slow
+def test_the_mean_by_conjugate_gradients_has_the_exact_derivative():
+    def slope(structure):
+        def mean(variance):
+            post = posterior.gibbs(
+                curvature(structure), prior_mean=PRIOR_MEAN, prior_variance=variance
+            )
+            return post.mean["params"]["Dense_1"]["bias"].sum()
+
+        return jax.grad(mean)(0.3)
+
+    assert_allclose(slope("diagonal"), slope("dense"), rtol=1e-6)
 
 
 def test_the_plain_network_is_a_point():

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import weight_space
 from jaxgibbs import networks, posterior
 from jaxgibbs._core import _memory
+from jaxgibbs.posterior import _conjugate_gradients
 from oracles import relative_error
 from support import KEY, NET, TEST, TRAIN
 
@@ -38,6 +39,7 @@ def blank(net, x):
         (TRAIN, {"structure": "full"}, "structure must be one of"),
         (TRAIN, {"likelihood": "regression"}, "likelihood must be"),
         (TRAIN, {"noise_variance": 0.1}, 'needs likelihood="gaussian"'),
+        (TRAIN, {"samples": 1}, "dense structure is exact"),
         (TRAIN, {"batch_size": 0}, "batch_size must be at least 1"),
         ((X, Y[:-1]), {}, "50 rows and 49 labels"),
         ((X, Y + 1), {}, "has label 3"),
@@ -115,6 +117,18 @@ def test_what_cannot_fit_is_refused_with_its_size_and_a_way_out(monkeypatch):
         expand(many, structure="kernel")
     with pytest.raises(MemoryError, match="Draw fewer"):
         posterior.sample(KEY, posterior.laplace(curvature()), 10**9)
+
+
+def test_a_joint_covariance_too_large_is_refused():
+    post, many = posterior.laplace(curvature()), np.zeros((10**6, 4), np.float32)
+    with pytest.raises(MemoryError, match=r"joint covariance.*1,000,000 examples.*sample_outputs"):
+        posterior.joint_covariance(post, many)
+
+
+def test_conjugate_gradients_that_do_not_converge_are_refused(monkeypatch):
+    monkeypatch.setattr(_conjugate_gradients, "MOST_STEPS", 3)
+    with pytest.raises(ValueError, match=r"did not converge.*posterior.laplace"):
+        posterior.gibbs(curvature())
 
 
 def test_a_wide_layer_never_has_a_jacobian_of_its_weights():

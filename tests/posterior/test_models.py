@@ -98,11 +98,11 @@ def test_the_posterior_is_that_of_the_whole_jacobian(name, structure):
     curvature = posterior.gauss_newton(net, variables, (x, Y), structure=structure, groups=groups)
     outputs, jacobian = weight_space.linearized(net, variables, x, curvature.groups)
     energy = weight_space.expanded(net, variables, (x, Y), curvature.groups)
-    if structure == "diagonal":
-        energy = energy._replace(hessian=np.diag(np.diag(energy.hessian)))
-    # Around the weights, since a diagonal curvature's mean would otherwise overshoot.
+    diagonal = np.diag(np.diag(energy.hessian)) if structure == "diagonal" else None
     setting = {"alpha": 0.4, "prior_variance": 0.03 if structure == "diagonal" else 1.0}
-    truth = weight_space.solved(energy, move=True, prior_mean=energy.weights, **setting)
+    truth = weight_space.solved(
+        energy, move=True, approximate=diagonal, prior_mean=energy.weights, **setting
+    )
     post = posterior.gibbs(curvature, prior_mean=variables, **setting)
     assert_allclose(weight_space.flat(post.mean, post.groups), truth.mean, atol=2e-4)
     expected = weight_space.predicted(truth, energy, outputs, jacobian)
@@ -174,12 +174,6 @@ def test_dense_10_is_neither_before_dense_2_nor_under_dense_1():
     )
 
 
-def test_kronecker_names_what_it_cannot_handle():
-    net, x, _ = MODELS["sequence"]
-    with pytest.raises(ValueError, match=r"Embed_0/embedding.*twice/kernel.*SimpleCell.*freezes"):
-        traced_groups(net, trained("sequence"), x, structure="kronecker")
-
-
 @pytest.mark.parametrize(
     ("groups", "error", "message"),
     [
@@ -220,9 +214,8 @@ def test_kernels_that_only_look_linear():
     options = {"likelihood": "gaussian", "structure": "diagonal", "groups": ["crossed", "rounded"]}
     post = posterior.gibbs(posterior.gauss_newton(net, variables, TRAIN, **options))
     energy = weight_space.expanded(net, variables, TRAIN, post.groups, noise_variance=1.0)
-    truth = weight_space.solved(
-        energy._replace(hessian=np.diag(np.diag(energy.hessian))), move=True
-    )
+    truth = weight_space.solved(energy, move=True, approximate=np.diag(np.diag(energy.hessian)))
+    assert_allclose(posterior.log_evidence(post), truth.log_evidence, rtol=1e-4)
     assert_allclose(weight_space.flat(post.mean, post.groups), truth.mean, atol=1e-5)
 
 

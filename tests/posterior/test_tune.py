@@ -13,6 +13,7 @@ from jaxgibbs.posterior._overshoot import OvershootError
 from support import KEY, NET, TEST, TRAIN
 
 X, Y = TRAIN
+pytestmark = pytest.mark.filterwarnings("ignore:tune stopped")
 
 
 def as_classes(p):
@@ -46,6 +47,46 @@ def test_regression_scores_add_the_noise_and_see_overconfidence():
         posterior.scores(prediction, y[1:])
 
 
+def test_plain_probabilities_are_scored_as_a_prediction_is():
+    p = np.array([[0.9, 0.1], [0.3, 0.7], [1.0, 0.0]])
+    expected = -np.log([0.9, 0.3, 1]).mean()
+    for given in (p, p.tolist(), p[:, 1], p[:, 1:]):
+        assert_allclose(posterior.scores(given, [0, 0, 0]), [expected, 1 / 3, 0.8 / 3, 2 / 3], 1e-5)
+        assert posterior.scores(given, [0, 0, 1]).nll == np.inf
+    several = posterior.scores(p[:2] / 2, [[1, 0], [0, 0]], likelihood="bernoulli")
+    assert_allclose(several.nll, -np.log([0.45, 0.95, 0.85, 0.65]).sum() / 2, rtol=1e-5)
+    for wrong, message in [(p - 0.2, "If these are logits"), (p / 2, "one sums to 0.5")]:
+        with pytest.raises(ValueError, match=message):
+            posterior.scores(wrong, [0, 0, 0])
+
+
+def test_a_mixture_of_classifiers_averages_their_probabilities():
+    p = np.random.default_rng(0).dirichlet(np.ones(3), (4, 5))
+    logits = np.float32(np.log(p / (1 - p)))
+    for stacked in (as_classes(p), posterior.LabelPrediction(logits, 0 * logits + 1, logits)):
+        members = [type(stacked)(*each) for each in zip(*stacked, strict=True)]
+        for mixed in (posterior.mixture(members), posterior.mixture(stacked)):
+            assert_allclose(mixed.probabilities, p.mean(axis=0), rtol=1e-5)
+            assert_allclose(mixed.variance, stacked.variance.mean(0) + stacked.mean.var(0), 1e-5)
+    with pytest.raises(ValueError, match="of one kind for the same inputs"):
+        posterior.mixture([as_classes(p[0]), as_classes(p[1, :2])])
+
+
+def test_a_mixture_of_regressions_is_scored_by_its_true_density():
+    rng, zeros = np.random.default_rng(0), np.zeros((4000, 2), np.float32)
+    members = [
+        posterior.RegressionPrediction(zeros + m, zeros + 0.1, s) for m, s in [(-2, 0.15), (2, 0.9)]
+    ]
+    first = rng.random((4000, 1)) < 0.5
+    y = rng.normal(np.where(first, -2, 2), np.where(first, 0.5, 1), (4000, 2))
+    mixed = posterior.mixture(members)
+    assert_allclose((mixed.variance + mixed.noise_variance), 4 + (0.25 + 1) / 2, rtol=1e-6)
+    density = (stats.norm.pdf(y, -2, 0.5).prod(axis=1) + stats.norm.pdf(y, 2, 1).prod(axis=1)) / 2
+    found = posterior.scores(mixed, y)
+    assert_allclose(found.nll, -np.log(density).mean(), rtol=1e-5)
+    assert found.calibration_error < 0.015
+
+
 @functools.cache
 def curvature(gain):
     """Untrained, so a large gain makes it confidently wrong."""
@@ -75,7 +116,7 @@ def test_a_short_grid_gives_what_brute_force_does(solver):
 def test_the_default_search_beats_the_default_settings():
     tuned = posterior.tune(curvature(4), TEST)
     assert tuned.scores.nll < min(nll(posterior.laplace(curvature(4))), tuned.plain_scores.nll)
-    assert {trial.alpha for trial in tuned.trials} == {0, 0.25, 0.5, 0.75, 0.9, 1}
+    assert {trial.alpha for trial in tuned.trials} == {0}
 
 
 def test_where_every_posterior_is_worse_the_plain_network_is_kept():
@@ -87,12 +128,13 @@ def test_where_every_posterior_is_worse_the_plain_network_is_kept():
     assert nll(tuned.posterior, always_right) == tuned.scores.nll == nll(plain, always_right)
 
 
-def test_by_evidence():
+def test_by_evidence_on_a_grid():
     def evidence(variance):
         return posterior.log_evidence(posterior.laplace(curvature(1), prior_variance=variance))
 
-    best = max((10 ** np.linspace(-6, 3, 19)).tolist(), key=evidence)
-    tuned = posterior.tune(curvature(1), alphas=[0, 0.5])
+    grid = 10 ** np.linspace(-6, 3, 19)
+    best = max(grid.tolist(), key=evidence)
+    tuned = posterior.tune(curvature(1), prior_variances=grid, alphas=[0, 0.5])
     assert_allclose(tuned.posterior.prior_variance, best, rtol=1e-6)
     assert (tuned.posterior.temperature, tuned.posterior.alpha, tuned.scores) == (1, 0, None)
 

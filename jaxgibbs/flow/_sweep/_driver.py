@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from jaxgibbs._core import _blas
+from jaxgibbs.datasets._stream import BatchError
 from jaxgibbs.flow._measurement import Measurement
-from jaxgibbs.flow._streams import BatchError
 from jaxgibbs.flow._sweep import _progress
 from jaxgibbs.flow._sweep._groups import Groups
 from jaxgibbs.flow._sweep._interrupt import Stop

@@ -12,11 +12,11 @@ import numpy as np
 
 from jaxgibbs._core import _rows
 from jaxgibbs._training._optimizers import is_optimizer
+from jaxgibbs.datasets._stream import BatchError
 from jaxgibbs.flow import _result
 from jaxgibbs.flow._data import Data
 from jaxgibbs.flow._functions import describe, state_names
 from jaxgibbs.flow._measurement import Measurement
-from jaxgibbs.flow._streams import BatchError
 from jaxgibbs.flow._sweep._driver import Outcome
 from jaxgibbs.flow._sweep._groups import Groups
 from jaxgibbs.flow._sweep._interrupt import Interrupted

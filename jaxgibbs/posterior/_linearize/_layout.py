@@ -9,17 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgibbs._core import _checks, _fingerprint, _jaxprs, _reals
+from jaxgibbs._core import _checks, _fingerprint, _jaxprs, _reals, _rows
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import ModuleNetwork, layer_shapes, leaves_by_path
-from jaxgibbs.posterior import _linear, _operations, _scales
-from jaxgibbs.posterior._operations import Program
+from jaxgibbs.posterior._linearize import _layers, _operations, _scales
+from jaxgibbs.posterior._linearize._inputs import InputForm
+from jaxgibbs.posterior._linearize._layers import Linear
+from jaxgibbs.posterior._linearize._operations import Program
 
 
 class Block(NamedTuple):
     """A matrix of weights. A linear layer has a row for each input, and one more for its bias.
 
-    Any other leaf is one row, and has 0 positions.
+    Any other leaf has its last axis as the columns, and 0 positions.
 
     Attributes:
         positions: how often the layer is applied to one example, as a convolution is at each pixel.
@@ -32,15 +34,41 @@ class Block(NamedTuple):
     positions: int = 0
     units_first: bool = False
     bias: int | None = None
+    is_table: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.columns
 
     @property
     def size(self) -> int:
         return self.rows * self.columns
 
     @property
+    def is_applied_once(self) -> bool:
+        return self.positions == 1 and not self.is_table
+
+    @property
     def sides(self) -> tuple[int, int]:
         """The lengths of the two vectors whose outer product is one output's gradient."""
-        return (self.rows, self.columns) if self.positions <= 1 else (1, self.size)
+        return self.shape if self.is_applied_once else (1, self.size)
+
+    def is_read_by(self, layers: Mapping[int, Linear]) -> bool:
+        """For inputs of another shape, the network may use a weight in another way."""
+        layer, has_bias = layers.get(self.leaf), self.bias is not None
+        return bool(
+            layer
+            and self.positions
+            and self.bias in (None, layer.bias)
+            and (layer.inputs + has_bias, layer.units_first, layer.is_table)
+            == (self.rows, self.units_first, self.is_table)
+        )
+
+    def as_leaves(self, matrix: jax.Array, like: Sequence[Any]) -> dict[int, jax.Array]:
+        parts = {} if self.bias is None else {self.bias: matrix[-1]}
+        kernel = matrix[: self.rows - len(parts)]
+        parts[self.leaf] = kernel.T if self.units_first else kernel
+        return {leaf: part.reshape(like[leaf].shape) for leaf, part in parts.items()}
 
 
 @jax.tree_util.register_static
@@ -51,6 +79,7 @@ class Layout:
     Attributes:
         paths: of the variables' leaves.
         fixed: what else the output depends on. It is part of the prior.
+        output_shape: for one example. All its axes but the last run over positions.
         activations: how many numbers the network computes for one example.
         trace: a hash of what a plain network computes now, so that `jit` reuses no stale program.
     """
@@ -59,10 +88,18 @@ class Layout:
     blocks: tuple[Block, ...]
     paths: tuple[str, ...]
     fixed: tuple[str, ...]
-    example_shape: tuple[int, ...]
-    outputs: int
+    inputs: InputForm
+    output_shape: tuple[int, ...]
     activations: int
     trace: str
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.output_shape)
+
+    @property
+    def positions(self) -> int:
+        return math.prod(self.output_shape[:-1])
 
     @property
     def depth(self) -> int:
@@ -102,15 +139,12 @@ class Layout:
         """The variables `like`, with these weights in place of their own."""
         leaves, tree = jax.tree.flatten(like)
         for block, matrix in zip(self.blocks, self.matrices(weights), strict=True):
-            if block.bias is not None:
-                leaves[block.bias] = matrix[-1].reshape(leaves[block.bias].shape)
-                matrix = matrix[:-1]
-            matrix = matrix.T if block.units_first else matrix
-            leaves[block.leaf] = matrix.reshape(leaves[block.leaf].shape)
+            for leaf, values in block.as_leaves(matrix, leaves).items():
+                leaves[leaf] = values
         return jax.tree.unflatten(tree, leaves)
 
     def matrices(self, weights: jax.Array) -> list[jax.Array]:
-        return split(weights, [(block.rows, block.columns) for block in self.blocks])
+        return split(weights, [block.shape for block in self.blocks])
 
     def by_weight(self, by_scale: jax.Array) -> jax.Array:
         return _reals.repeat(by_scale, self.sizes)
@@ -137,12 +171,14 @@ def widened(tree: Any) -> Any:
     return jax.tree.map(widen, tree)
 
 
-def make_layout(net: Network, variables: Variables, x: jax.Array, groups: Any) -> Layout:
+def make_layout(
+    net: Network, variables: Variables, x: Any, inputs: InputForm, groups: Any
+) -> Layout:
     shape = layer_shapes(net, variables, x)["logits"]
-    if shape[:1] != x.shape[:1] or len(shape) > 2:
+    if shape[:1] != (_rows.count(x),):
         raise ValueError(
-            f"The network's output has shape {shape} for {len(x)} examples, "
-            "but needs shape (examples, outputs)."
+            f"The network's output has shape {shape} for {_rows.count(x)} examples, "
+            "but needs one row for each, as in (examples, outputs)."
         )
     leaves = leaves_by_path(variables)
     weights = {
@@ -152,11 +188,10 @@ def make_layout(net: Network, variables: Variables, x: jax.Array, groups: Any) -
     }
     if not weights:
         raise ValueError('variables["params"] holds no floating-point weights.')
-    program = _operations.trace(net, variables, jax.ShapeDtypeStruct(x.shape[1:], x.dtype))
-    has_modules = isinstance(net, ModuleNetwork)
+    program = _operations.trace(net, variables, x)
     if groups is not None:
         scales = _scales.named(groups, weights)
-    elif has_modules:
+    elif isinstance(net, ModuleNetwork):
         scales = _scales.in_call_order(program, weights)
     else:
         raise ValueError(
@@ -168,11 +203,42 @@ def make_layout(net: Network, variables: Variables, x: jax.Array, groups: Any) -
         blocks=tuple(_blocks(program, scales)),
         paths=tuple(leaves),
         fixed=tuple(_fixed(program, list(leaves), scales)),
-        example_shape=x.shape[1:],
-        outputs=math.prod(shape[1:]),
+        inputs=inputs,
+        output_shape=program.jaxpr.outvars[0].aval.shape,
         activations=_activations(program),
-        trace="" if has_modules else _fingerprint.of_trace(net.apply, variables, x[:1]),
+        trace=trace_of(net, variables, x),
     )
+
+
+def for_inputs(layout: Layout, variables: Variables, x: Any, name: str) -> Layout:
+    """The same weights, with the sizes for these inputs, such as sequences of another length."""
+    inputs = InputForm.of(x)._replace(columns=layout.inputs.columns)
+    if [each.shape for each in inputs.arrays] == [each.shape for each in layout.inputs.arrays]:
+        return layout
+    try:
+        program = _operations.trace(layout.net, variables, x)
+    except Exception as error:
+        raise layout.inputs.mismatch(x, name) from error
+    layers = _layers.linear_layers(program)
+    blocks = tuple(
+        block._replace(positions=_positions(program, layers[block.leaf], block.columns))
+        if block.is_read_by(layers)
+        else block._replace(positions=0)
+        for block in layout.blocks
+    )
+    return dataclasses.replace(
+        layout,
+        blocks=blocks,
+        inputs=inputs,
+        output_shape=program.jaxpr.outvars[0].aval.shape,
+        activations=_activations(program),
+    )
+
+
+def trace_of(net: Network, variables: Variables, x: Any) -> str:
+    if isinstance(net, ModuleNetwork):
+        return ""
+    return _fingerprint.of_trace(net.apply, variables, _rows.shaped(x, 1))
 
 
 def _is_float(array: Any) -> bool:
@@ -184,19 +250,26 @@ def _leaves(block: Block) -> list[int]:
 
 
 def _blocks(program: Program, scales: _scales.Groups) -> Iterator[Block]:
-    layers = _linear.linear_layers(program)
+    layers = _layers.linear_layers(program)
     for scale, group in enumerate(scales):
         biases = {layers[leaf].bias for leaf in group if leaf in layers}
         for leaf in (leaf for leaf in group if leaf not in biases):
-            size = program.jaxpr.invars[leaf].aval.size
+            shape = program.jaxpr.invars[leaf].aval.shape
+            size = math.prod(shape)
             if leaf not in layers:
-                yield Block(scale, leaf, 1, size)
+                columns = next((side for side in shape[::-1] if side > 1), 1)
+                yield Block(scale, leaf, size // columns, columns)
                 continue
             layer = layers[leaf]
             units, bias = size // layer.inputs, layer.bias if layer.bias in group else None
-            positions = program.equations[layer.position].outvars[0].aval.size // units
-            rows = layer.inputs + (bias is not None)
-            yield Block(scale, leaf, rows, units, positions, layer.units_first, bias)
+            rows, positions = layer.inputs + (bias is not None), _positions(program, layer, units)
+            yield Block(
+                scale, leaf, rows, units, positions, layer.units_first, bias, layer.is_table
+            )
+
+
+def _positions(program: Program, layer: Linear, units: int) -> int:
+    return program.equations[layer.position].outvars[0].aval.size // units
 
 
 def _fixed(program: Program, paths: list[str], scales: _scales.Groups) -> Iterator[str]:
@@ -210,5 +283,5 @@ def _fixed(program: Program, paths: list[str], scales: _scales.Groups) -> Iterat
 
 
 def _activations(program: Program) -> int:
-    reached = _jaxprs.dependents(program.equations, program.jaxpr.invars[-1:])
+    reached = _jaxprs.dependents(program.equations, program.jaxpr.invars[program.leaves :])
     return sum(var.aval.size for var in reached)

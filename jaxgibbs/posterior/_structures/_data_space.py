@@ -15,9 +15,11 @@ import numpy as np
 from jaxgibbs import gaussian
 from jaxgibbs._core import _checks, _elementary
 from jaxgibbs.gaussian import _accuracy, _conditional, _roots
-from jaxgibbs.posterior import _jacobian, _layout
-from jaxgibbs.posterior._jacobian import Applications, Factor, Pair
-from jaxgibbs.posterior._layout import Layout
+from jaxgibbs.posterior._linearize import _factors, _forms, _layout
+from jaxgibbs.posterior._linearize._factors import Factor
+from jaxgibbs.posterior._linearize._forms import Form
+from jaxgibbs.posterior._linearize._layout import Layout
+from jaxgibbs.posterior._linearize._products import Products
 from jaxgibbs.posterior._prior import TemperedPrior
 
 # Variances and divergences are differences, off by about this many roundings of their terms.
@@ -56,9 +58,8 @@ class DataSpace:
 
     kl_error = 1e-2
 
-    @property
-    def numbers_per_row(self) -> int:
-        return 6 * len(self.grams[0])
+    def numbers_per_row(self, layout: Layout) -> int:
+        return 6 * len(self.grams[0]) + sum(block.sides[1] for block in layout.blocks)
 
     def _stages(self) -> list[range]:
         """The scales that each root serves."""
@@ -76,34 +77,31 @@ class DataSpace:
             beta = tempered.betas[stage.start]
             if stage.stop in self.roots:
                 white = _roots.times(self.roots[stage.stop], white, transpose=True)
-            ahead = sum((_jacobian.times(self.factors[k], pieces[k]) for k in stage), seen)
+            ahead = sum((_factors.times(self.factors[k], pieces[k]) for k in stage), seen)
             dual = divide(self.roots[stage.start], beta * ahead + jnp.sqrt(beta) * white)
             for k in stage:
-                pull = _jacobian.transposed_times(self.factors[k], dual)
+                pull = _factors.transposed_times(self.factors[k], dual)
                 pieces[k] -= tempered.variances[k] * pull
-                seen += _jacobian.times(self.factors[k], pieces[k])
+                seen += _factors.times(self.factors[k], pieces[k])
         return jnp.hstack(pieces)
 
     def moments(
-        self, tempered: TemperedPrior, blocks: Sequence[Applications], pair: Pair
+        self, tempered: TemperedPrior, forms: Sequence[Form], products: Products
     ) -> tuple[jax.Array, jax.Array]:
-        new = by_scale(_jacobian.summed(blocks), tempered.layout)
-        betas, variances, shape = (
-            tempered.betas,
-            tempered.variances,
-            blocks[0].gradients.shape[:2],
-        )
+        layout, betas, variances = tempered.layout, tempered.betas, tempered.variances
+        new = by_scale(_forms.factors(forms), layout)
+        shape = new[0][0].gradients.shape[:2]
 
         def paired(left: Any, right: Any) -> jax.Array:
-            return pair(left.reshape(*shape, -1), right.reshape(*shape, -1))
+            return products.of_rows(left.reshape(*shape, -1), right.reshape(*shape, -1))
 
-        priors = [v * _jacobian.paired_rows(f, pair) for v, f in zip(variances, new, strict=True)]
+        priors = list(map(products.of_block, forms, layout.matrices(layout.by_weight(variances))))
         total = magnitude = sum(priors[1:], priors[0])
         shared = later_dual = jnp.zeros((shape[0] * shape[1], len(self.grams[0])))
         later = jnp.zeros_like(total)
         for stage in self._stages()[::-1]:
             first, root = stage.start, self.roots[stage.start]
-            cross = sum(variances[k] * _jacobian.gram(new[k], self.factors[k]) for k in stage)
+            cross = sum(variances[k] * _factors.gram(new[k], self.factors[k]) for k in stage)
             shared += betas[first] * cross
             if self.route is Route.STEEP:
                 dual = divide(root, shared)
@@ -137,12 +135,22 @@ class DataSpace:
         return jnp.stack(costs).sum()
 
     def kl_by_scale(self, tempered: TemperedPrior) -> tuple[jax.Array, jax.Array]:
-        """Each scale adds half its gain in log-determinant, less the share of variance it lost."""
+        terms, errors, _ = self._by_scale(tempered)
+        return terms.cumsum()[::-1], errors.cumsum()[::-1]
+
+    def determined(self, tempered: TemperedPrior) -> jax.Array:
+        return self._by_scale(tempered)[2]
+
+    def _by_scale(self, tempered: TemperedPrior) -> jax.Array:
+        """Each scale's term of the divergence, its error, and the share of variance that it lost.
+
+        The term is half of its gain in log-determinant less that share.
+        """
         betas, variances, depth = tempered.betas, tempered.variances, len(self.grams)
         roots = factorize(self.grams, tempered, set(range(depth)) - set(self.roots)) | self.roots
         weighted = [reach * gram for reach, gram in zip(tempered.reach, self.grams, strict=True)]
         inverse, passed = _inverse(roots[0]), jnp.zeros_like(roots[0])
-        rounding, terms, errors = _ROUNDINGS * jnp.finfo(inverse.dtype).eps, [], []
+        rounding, found = _ROUNDINGS * jnp.finfo(inverse.dtype).eps, []
         for scale, gain in enumerate(2 * _half_gains(roots)):
             # What the data removes given the earlier scales, less what their variance brings back.
             lost = (inverse - betas[scale] * passed) * weighted[scale]
@@ -160,9 +168,9 @@ class DataSpace:
                 low, high = (_total(each * weighted[scale]) for each in (earlier, inverse))
                 gain = jnp.clip(gain, low, high)
                 gain_error = jnp.minimum(gain_error, abs(high - low) + gain_error * abs(high))
-            terms.append(_elementary.nonnegative(gain - _total(lost)) / 2)
-            errors.append(gain_error / 2 + rounding * _accuracy.norm(lost))
-        return jnp.stack(terms).cumsum()[::-1], jnp.stack(errors).cumsum()[::-1]
+            term = _elementary.nonnegative(gain - _total(lost)) / 2
+            found.append((term, gain_error / 2 + rounding * _accuracy.norm(lost), _total(lost)))
+        return jnp.array(found).T
 
 
 def by_scale(factors: Sequence[Factor], layout: Layout) -> list[list[Factor]]:

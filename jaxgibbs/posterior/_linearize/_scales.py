@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.extend.core as jax_core
 
-from jaxgibbs.posterior._operations import Program
+from jaxgibbs.posterior._linearize._operations import Program
 
 Groups = tuple[tuple[int, ...], ...]
 
@@ -40,8 +40,8 @@ def named(groups: Any, paths: dict[int, str]) -> Groups:
 
 def in_call_order(program: Program, paths: dict[int, str]) -> Groups:
     """A scale for each matrix. A vector joins its module's, or else the one before it."""
-    sources = [{leaf} for leaf in range(len(program.jaxpr.invars) - 1)]
-    used = _first_uses(program.jaxpr, program.equations, [*sources, {_DATA}])
+    sources = [{k if k < program.leaves else _DATA} for k in range(len(program.jaxpr.invars))]
+    used = _first_uses(program.jaxpr, program.equations, sources)
     order = [leaf for leaf in dict.fromkeys([*used, *paths]) if leaf in paths]
     module = {leaf: path.rpartition("/")[0] for leaf, path in paths.items()}
     shapes = [var.aval.shape for var in program.jaxpr.invars]

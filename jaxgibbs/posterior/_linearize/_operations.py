@@ -8,43 +8,47 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.extend.core as jax_core
+import jax.numpy as jnp
 
 from jaxgibbs._core import _jaxprs
 from jaxgibbs.networks import Network, Variables
 
 
 class Program(NamedTuple):
-    """Its arguments are the leaves of the variables, and then one example."""
+    """Its arguments are the variables' `leaves`, and then the arrays of one example."""
 
     jaxpr: Any
     constants: Sequence[Any]
     equations: list[Any]  # only those on which the output depends
+    leaves: int
 
     def run(self, arguments: Sequence[Any], step: _jaxprs.Step) -> jax.Array:
         """The output, with `step(position, equation, operands)` doing each operation."""
         return _jaxprs.run(self.jaxpr, self.equations, [*self.constants, *arguments], step)[0]
 
-    def operate(self, equation: Any, operands: Sequence[Any]) -> list[Any]:
-        return _jaxprs.operate(self.jaxpr, equation, operands)
 
-
-def outputs(net: Network, variables: Variables, example: jax.Array) -> jax.Array:
+def outputs(net: Network, variables: Variables, example: Any) -> jax.Array:
+    """With one axis at least."""
     try:
-        return net.apply(variables, example[None])["logits"].ravel()
+        found = net.apply(variables, jax.tree.map(lambda leaf: leaf[None], example))["logits"]
     except Exception as error:
         error.add_note("It ran on a batch of one example, whose axis a bare squeeze() would drop.")
         raise
+    return jnp.atleast_1d(found[0] if found.shape[:1] == (1,) else found).astype(float)
 
 
-def trace(net: Network, variables: Variables, example: Any) -> Program:
-    leaves, tree = jax.tree.flatten(variables)
+def trace(net: Network, variables: Variables, x: Any) -> Program:
+    """For one example of the batch `x`."""
+    example = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), x)
+    leaves, tree = jax.tree.flatten((variables, example))
 
     def output(*arguments: Any) -> jax.Array:
-        return outputs(net, jax.tree.unflatten(tree, arguments[:-1]), arguments[-1])
+        return outputs(net, *jax.tree.unflatten(tree, arguments))
 
     with jax.default_matmul_precision("highest"):
-        flat = _jaxprs.flattened(jax.make_jaxpr(output)(*leaves, example), [*leaves, example])
-    return Program(flat.jaxpr, flat.consts, _jaxprs.needed(flat.jaxpr))
+        flat = _jaxprs.flattened(jax.make_jaxpr(output)(*leaves), leaves)
+    weights = len(jax.tree.leaves(variables))
+    return Program(flat.jaxpr, flat.consts, _jaxprs.needed(flat.jaxpr), weights)
 
 
 def captured_shapes(jaxpr: Any) -> Iterator[tuple[int, ...]]:

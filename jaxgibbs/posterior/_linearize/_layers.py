@@ -1,4 +1,4 @@
-"""Finding the Dense and Conv layers in a program, each with its bias."""
+"""Finding the Dense and Conv layers in a program, each with its bias, and the long embeddings."""
 
 import collections
 import math
@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs._core._jaxprs import variables_of
-from jaxgibbs.posterior._operations import Program
+from jaxgibbs.posterior._linearize._operations import Program
 
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim")
+# A shorter table is as any other weight, which keeps the correlations between its rows.
+_LONG_TABLE = 256
 
 
 class Linear(NamedTuple):
-    """A product or a convolution that is the only use of one array of weights, its kernel.
+    """A product, a convolution or a lookup that is the only use of one array of weights, its kernel.
 
     Attributes:
         position: of its equation in the program.
@@ -31,6 +33,7 @@ class Linear(NamedTuple):
     unit_axes: tuple[int, ...]
     units_first: bool
     bias: int | None = None
+    is_table: bool = False
 
 
 class _Use(NamedTuple):
@@ -45,22 +48,28 @@ def linear_layers(program: Program) -> dict[int, Linear]:
     for position, equation in enumerate(program.equations):
         for var in variables_of(equation.invars):
             readers[var].append((position, equation))
-    uses = [_only_use(leaf, readers) for leaf in program.jaxpr.invars[:-1]]
+    uses = [_only_use(leaf, readers) for leaf in program.jaxpr.invars[: program.leaves]]
     leaf_at = {use[:2]: leaf for leaf, use in enumerate(uses) if use and not use.transposed}
 
     layers = {}
     for leaf, use in enumerate(uses):
         if use and (layer := _as_linear(program.equations[use.position], use)):
             (result,) = program.equations[use.position].outvars
-            added = _bias_operand(result, layer, readers[result])
+            added: Any = None if layer.is_table else _bias_operand(result, layer, readers[result])
             layers[leaf] = layer._replace(bias=leaf_at.get(added))
     return layers
 
 
 def inputs_by_position(program: Program, layer: Linear, operands: list[Any]) -> jax.Array:
-    """What the units read wherever the layer is applied, with shape (positions, inputs)."""
+    """What the units read wherever the layer is applied, with shape (positions, inputs).
+
+    Of a table, it is the number of the row at each position.
+    """
     equation = program.equations[layer.position]
     values = operands[1 - layer.side]
+    if layer.is_table:
+        clips = equation.params["mode"] == jax.lax.GatherScatterMode.CLIP
+        return values.ravel().astype(int).clip(*(0, layer.inputs - 1) if clips else ())
     if equation.primitive.name == "dot_general":
         summed = equation.params["dimension_numbers"][0]
         pairs = sorted(zip(summed[layer.side], summed[1 - layer.side], strict=True))
@@ -99,6 +108,8 @@ def _only_use(var: Any, readers: dict[Any, list[Any]]) -> _Use | None:
 
 def _as_linear(equation: Any, use: _Use) -> Linear | None:
     kernel, options = equation.invars[use.side].aval, equation.params
+    if equation.primitive.name == "gather":
+        return _as_table(equation, use)
     if equation.primitive.name == "dot_general" and not options["dimension_numbers"][1][0]:
         summed = sorted(options["dimension_numbers"][0][use.side])
         free, rank = kernel.ndim - len(summed), equation.outvars[0].aval.ndim
@@ -118,6 +129,17 @@ def _as_linear(equation: Any, use: _Use) -> Linear | None:
     inputs = math.prod(kernel.shape[axis] for axis in summed)
     units_first = inputs_first if use.transposed else not inputs_first  # in the leaf itself
     return Linear(use.position, use.side, inputs, unit_axes, units_first)
+
+
+def _as_table(equation: Any, use: _Use) -> Linear | None:
+    shape, last = equation.invars[0].aval.shape, equation.outvars[0].aval.ndim - 1
+    takes_rows = jax.lax.GatherDimensionNumbers((last,), (0,), (0,))
+    if use.side or use.transposed or len(shape) != 2 or shape[0] <= _LONG_TABLE:
+        return None
+    options = equation.params
+    if options["dimension_numbers"] != takes_rows or options["slice_sizes"] != (1, shape[1]):
+        return None
+    return Linear(use.position, 0, shape[0], (last,), units_first=False, is_table=True)
 
 
 def _bias_operand(result: Any, layer: Linear, readers: list[Any]) -> Any:

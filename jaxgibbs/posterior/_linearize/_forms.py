@@ -1,0 +1,154 @@
+"""The three forms in which one block of a Jacobian is held. Each does the same things.
+
+For one example and one row of the Jacobian, a block is a matrix M of inputs by units.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxgibbs.posterior._linearize._factors import Factor
+
+Pair = Callable[[jax.Array, jax.Array], jax.Array]
+"""Takes two arrays of shape (examples, rows, n) to some products of each example's rows."""
+
+Sides = tuple[jax.Array | None, jax.Array | None]
+"""A square matrix for the inputs and one for the units. None leaves that side as it is."""
+
+
+class Whole(NamedTuple):
+    """M itself, of shape (examples, rows, inputs, units). Any weight has this form."""
+
+    values: jax.Array
+
+    def factor(self) -> Factor:
+        return Factor.of(self.values)
+
+    def turned(self, axes: Sides) -> "Whole":
+        return Whole(turned(self.values, axes))
+
+    def grams(self, inputs: bool, units: bool) -> Sides:
+        """The sums of `M M'` and of `M' M`, where they are wanted."""
+        return (
+            _gram(self.values.mT, self.values.mT) if inputs else None,
+            _gram(self.values, self.values) if units else None,
+        )
+
+    def squares(self) -> jax.Array:
+        """The sum of M's squares, entry by entry."""
+        return (self.values**2).sum(axis=(0, 1))
+
+    def paired(self, pair: Pair, variances: jax.Array) -> jax.Array:
+        """Within each example, entries of `J diag(variances) J'`."""
+        rows = self.factor().gradients
+        return pair(rows * variances.reshape(1, 1, -1), rows)
+
+
+class Applied(NamedTuple):
+    """A sum of outer products, one for each position at which a linear layer is applied.
+
+    Attributes:
+        inputs: of shape (examples, positions, inputs).
+        gradients: of shape (examples, rows, positions, units).
+    """
+
+    inputs: jax.Array
+    gradients: jax.Array
+
+    @property
+    def is_shared(self) -> bool:
+        return self.inputs.shape[1] > 1
+
+    def whole(self) -> Whole:
+        return Whole(jnp.einsum("ita,ictu->icau", *self))
+
+    def factor(self) -> Factor:
+        if self.is_shared:
+            return self.whole().factor()
+        return Factor(self.inputs[:, 0], self.gradients[:, :, 0])
+
+    def turned(self, axes: Sides) -> "Applied":
+        return Applied(*map(_turned, self, axes))
+
+    def grams(self, inputs: bool, units: bool) -> Sides:
+        a, g = self
+        # Each side's positions are weighed by how the other side's overlap.
+        of_gradients, of_inputs = jnp.einsum("ictu,icsu->its", g, g), a @ a.mT
+        return (
+            _gram(a, of_gradients @ a) if inputs else None,
+            _gram(g, jnp.einsum("its,icsu->ictu", of_inputs, g)) if units else None,
+        )
+
+    def squares(self) -> jax.Array:
+        if not self.is_shared:
+            inputs, gradients = self.factor()
+            return (inputs**2).T @ (gradients**2).sum(axis=1)
+
+        def add(total: jax.Array, example: Applied) -> tuple[jax.Array, None]:
+            """One at a time, so that its M stays in the cache."""
+            return total + (jnp.einsum("ta,ctu->cau", *example) ** 2).sum(axis=0), None
+
+        blank = jnp.zeros((self.inputs.shape[-1], self.gradients.shape[-1]))
+        return jax.lax.scan(add, blank, self)[0]
+
+    def paired(self, pair: Pair, variances: jax.Array) -> jax.Array:
+        if self.is_shared:
+            return self.whole().paired(pair, variances)
+        inputs, gradients = self.factor()
+        return pair(gradients * (inputs**2 @ variances)[:, None], gradients)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class LookedUp:
+    """The few rows of a long table's M that are not zero. That side cannot be turned.
+
+    Attributes:
+        tokens: of shape (examples, positions).
+        gradients: of shape (examples, rows, positions, units). Zero where a token comes again.
+    """
+
+    tokens: jax.Array
+    gradients: jax.Array
+    length: int = dataclasses.field(metadata={"static": True})
+
+    def factor(self) -> Factor:
+        one_hot = jax.nn.one_hot(self.tokens, self.length, dtype=self.gradients.dtype)
+        return Applied(one_hot, self.gradients).whole().factor()
+
+    def turned(self, axes: Sides) -> "LookedUp":
+        return LookedUp(self.tokens, _turned(self.gradients, axes[1]), self.length)
+
+    def grams(self, inputs: bool, units: bool) -> Sides:
+        return None, _gram(self.gradients, self.gradients) if units else None
+
+    def squares(self) -> jax.Array:
+        blank = jnp.zeros((self.length, self.gradients.shape[-1]))
+        return blank.at[self.tokens].add((self.gradients**2).sum(axis=1))
+
+    def paired(self, pair: Pair, variances: jax.Array) -> jax.Array:
+        weighted = self.gradients * variances[self.tokens][:, None]
+        return pair(Factor.of(weighted).gradients, Factor.of(self.gradients).gradients)
+
+
+Form = Whole | Applied | LookedUp
+
+
+def factors(forms: Sequence[Form]) -> list[Factor]:
+    return [form.factor() for form in forms]
+
+
+def turned(matrices: jax.Array, axes: Sides) -> jax.Array:
+    """`left' M right`, for each M on the last two axes."""
+    return _turned(_turned(matrices.mT, axes[0]).mT, axes[1])
+
+
+def _turned(values: jax.Array, axes: jax.Array | None) -> jax.Array:
+    return values if axes is None else jnp.tensordot(values, axes, 1)
+
+
+def _gram(left: jax.Array, right: jax.Array) -> jax.Array:
+    return left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1])
