@@ -22,6 +22,7 @@ from common.options import parse
 from jaxgibbs import flow, networks, posterior
 
 BATCH, NOISE_VARIANCE, ADAM = 100, 0.01, optax.adam(0.001)
+ALPHAS = 0.0, 0.25, 0.5, 0.75, 0.9, 1.0
 # Variational prior variances, temperatures and alphas. Each costs a training run, so there are few.
 COARSE = (0.01, 0.1), (0.01, 0.1, 1.0, 10.0), (0.0, 0.5, 0.9)
 FINE = (0.003, 0.01, 0.03, 0.1), (0.1, 0.3, 1.0, 3.0, 10.0, 30.0), (0.0, 0.5, 0.9)

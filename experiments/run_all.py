@@ -22,6 +22,8 @@ SCRIPTS = [
     "theorems",
     "teacher_student",
     "alpha",
+    "uci",
+    "outliers",
     "certificate",
     "ising",
 ]

@@ -24,6 +24,7 @@ class Options:
     output: Path
     mnist: Path | None
     fashion_mnist: Path | None
+    uci: Path | None
 
     @property
     def resume(self) -> Path:
@@ -59,6 +60,7 @@ def parse(description: str | None) -> Options:
     add("--output", type=Path, help="by default experiments/output/SCALE")
     add("--mnist", type=Path, help="a folder of IDX files, in place of a download")
     add("--fashion-mnist", type=Path, help="likewise")
+    add("--uci", type=Path, help="an archive of the regression sets, as uci.py describes")
     given = parser.parse_args()
     if given.seeds is not None and given.seeds < 2:
         parser.error("--seeds must be at least 2, to give a spread")

@@ -36,12 +36,6 @@ def program(function: Callable[..., Any]) -> Callable[..., Any]:
     return functools.partial(_rewritten, _OF_A_PROGRAM, function)
 
 
-def operation(owner: Any, equation: Any, operands: list[Any]) -> list[Any]:
-    """As `model`, for one operation of a forward pass that is being stepped through."""
-    faster = _replacement(_OF_A_MODEL, equation)
-    return [faster(*operands)] if faster else _jaxprs.operate(owner, equation, operands)
-
-
 def _rewritten(rules: Rules, function: Callable[..., Any], *arguments: Any) -> Any:
     # JAX would reuse the trace of a function that it knows, though a global in it has changed.
     closed, shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*arguments)

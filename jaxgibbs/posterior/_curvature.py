@@ -85,7 +85,8 @@ def gauss_newton(
         samples: for "kronecker" and "diagonal", how many fixed random directions stand in for an
             example's outputs. Each costs a backward pass, and H is right on average. By default, H
             is exact up to 100 outputs or wherever that is cheap. As many as the outputs is exact.
-        batch_size: examples at a time; by default, what fills about 250 MB. The result is the same.
+        batch_size: examples at a time; by default, what fills about 250 MB, or 250 bytes for each
+            weight if that is more. The result is the same.
 
     Returns:
         A `Curvature`. It serves any prior, noise variance, temperature and alpha.
@@ -123,7 +124,7 @@ def gauss_newton(
     samples = _samples(structure, model, count, samples)
     held, per_example = _footprint(structure, model, count, samples)
     if batch_size is None:
-        batch_size = _sizing.automatic_batch(count, per_example)
+        batch_size = _sizing.curvature_batch(model.layout, count, per_example)
     batch_size = min(_checks.whole_number(batch_size, "batch_size"), count)
     _require_memory(structure, model, count, samples, held + batch_size * per_example)
     expansion = Expansion(model, data, count, batch_size, samples)

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxgibbs._core import _rows
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs._training._likelihood import Normal
@@ -155,10 +157,13 @@ class Expansion:
             _require_known_tokens(self.model, examples.x)
             yield examples, _sizing.automatic_batch(len(examples.y), 1, most(layout))
 
-    def total(self, summarize: Callable[..., Any], *shared: Any, **static: Any) -> Any:
-        """The sum over batches of `summarize(batch, *shared, **static)`. See `_totals`."""
+    def total(self, summarize: Callable[..., Any], *shared: Any, every: int = 1, **static: Any) -> Any:
+        """The sum over batches of `summarize(batch, *shared, **static)`. See `_totals`.
+
+        It takes one example from `every` so many.
+        """
         totals, first = None, 0
-        for examples, rows in self.pieces():
+        for examples, rows in self.pieces() if every == 1 else _thinned(self.pieces(), every):
             found = _total(
                 self.model,
                 examples,
@@ -172,6 +177,20 @@ class Expansion:
             totals = found if totals is None else _totals.merged(totals, found)
             first += len(examples.y)
         return _totals.values(totals) if isinstance(self.data, Streamed) else totals
+
+
+def _thinned(pieces: Iterator[tuple[Examples, int]], every: int) -> Iterator[tuple[Examples, int]]:
+    first = 0
+    for examples, rows in pieces:
+        run, place = np.divmod(first + np.arange(len(examples.y)), every)
+        # The place moves by the golden ratio, so that it falls in with no period of the data.
+        kept = np.flatnonzero(place == (run * (5**0.5 - 1) / 2 % 1 * every).astype(int))
+        first += len(examples.y)
+        if len(kept):
+            yield _take(examples, kept), _sizing.automatic_batch(len(kept), 1, rows)
+
+
+_take = jax.jit(_rows.take)
 
 
 @guarded

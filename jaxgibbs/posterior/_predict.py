@@ -129,7 +129,7 @@ def from_moments(likelihood: Likelihood, moments: Moments, points: int | None = 
 def moments(
     require: Require, post: Posterior, x: Any, first: int, *, joint: bool, rough: bool = False
 ) -> Moments:
-    """`first` is the number by which an error names the first example. `rough` refuses no rounding."""
+    """An error names the first example as `first`. If `rough`, no rounding is refused."""
     _posterior.require_valid(require, post)
     model = post.model
     model.require_known_tokens(require, x)

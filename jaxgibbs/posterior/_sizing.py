@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from jaxgibbs.posterior._linearize._layout import Layout
 
-# What one batch may hold, in numbers. More would only leave the cache.
-_BATCH_NUMBERS = 2**26
+# What one batch may hold, in numbers or for each weight. More would only leave the cache.
+_BATCH_NUMBERS, _NUMBERS_PER_WEIGHT = 2**26, 64
 _MOST_EXAMPLES = 2048
 # An approximate curvature is summed exactly up to this many rows for each example, or this many
 # numbers in all the backward passes.
@@ -26,6 +26,17 @@ def automatic_batch(count: int, numbers_each: int, most: int = _MOST_EXAMPLES) -
     """Equal batches, as large as is useful."""
     most = min(max(_BATCH_NUMBERS // numbers_each, 1), most)
     return -(-count // -(-count // most))
+
+
+def curvature_batch(layout: Layout, count: int, numbers_each: int) -> int:
+    """Each batch adds to a total for each weight, so a large network's must be larger."""
+    least = _NUMBERS_PER_WEIGHT * layout.size // numbers_each
+    return max(automatic_batch(count, numbers_each), automatic_batch(count, 1, min(least, 32) or 1))
+
+
+def affordable_rows(layout: Layout, examples: int) -> int:
+    """How many backward passes for each example take no time to speak of."""
+    return max(_EXACT_NUMBERS // (examples * layout.activations), 1)
 
 
 def numbers_per_example(layout: Layout, rows: int) -> int:

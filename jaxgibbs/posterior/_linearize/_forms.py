@@ -5,11 +5,12 @@ For one example and one row of the Jacobian, a block is a matrix M of inputs by 
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jaxgibbs._core import _device
 from jaxgibbs.posterior._linearize._factors import Factor
 
 Pair = Callable[[jax.Array, jax.Array], jax.Array]
@@ -39,7 +40,7 @@ class Whole(NamedTuple):
 
     def squares(self) -> jax.Array:
         """The sum of M's squares, entry by entry."""
-        return (self.values**2).sum(axis=(0, 1))
+        return _sum_of_squares(lambda i, c: self.values[i, c], self.values.shape)
 
     def paired(self, pair: Pair, variances: jax.Array) -> jax.Array:
         """Within each example, entries of `J diag(variances) J'`."""
@@ -86,13 +87,8 @@ class Applied(NamedTuple):
         if not self.is_shared:
             inputs, gradients = self.factor()
             return (inputs**2).T @ (gradients**2).sum(axis=1)
-
-        def add(total: jax.Array, example: Applied) -> tuple[jax.Array, None]:
-            """One at a time, so that its M stays in the cache."""
-            return total + (jnp.einsum("ta,ctu->cau", *example) ** 2).sum(axis=0), None
-
-        blank = jnp.zeros((self.inputs.shape[-1], self.gradients.shape[-1]))
-        return jax.lax.scan(add, blank, self)[0]
+        shape = (*self.gradients.shape[:2], self.inputs.shape[-1], self.gradients.shape[-1])
+        return _sum_of_squares(lambda i, c: self.inputs[i].T @ self.gradients[i, c], shape)
 
     def paired(self, pair: Pair, variances: jax.Array) -> jax.Array:
         if self.is_shared:
@@ -144,6 +140,17 @@ def factors(forms: Sequence[Form]) -> list[Factor]:
 def turned(matrices: jax.Array, axes: Sides) -> jax.Array:
     """`left' M right`, for each M on the last two axes."""
     return _turned(_turned(matrices.mT, axes[0]).mT, axes[1])
+
+
+def _sum_of_squares(matrix: Callable[[Any, Any], jax.Array], shape: tuple[int, ...]) -> jax.Array:
+    """Of `matrix(example, row)`. A CPU takes one at a time, which then stays in its cache."""
+    examples, rows, *sides = shape
+    if not _device.is_cpu():
+        each = jax.vmap(jax.vmap(matrix, (None, 0)), (0, None))
+        return (each(jnp.arange(examples), jnp.arange(rows)) ** 2).sum(axis=(0, 1))
+    return jax.lax.fori_loop(
+        0, examples * rows, lambda k, total: total + matrix(*divmod(k, rows)) ** 2, jnp.zeros(sides)
+    )
 
 
 def _turned(values: jax.Array, axes: jax.Array | None) -> jax.Array:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._core import _rewrite
+from jaxgibbs._core import _jaxprs, _rewrite, _rows
 from jaxgibbs.networks import Variables
 from jaxgibbs.posterior._linearize import _layers, _operations
 from jaxgibbs.posterior._linearize._forms import Applied, Form, LookedUp, Whole
@@ -38,7 +38,7 @@ def linearize(
         inputs = {}
 
         def step(position: int, equation: Any, operands: list[Any]) -> list[Any]:
-            results = _rewrite.operation(program.jaxpr, equation, operands)
+            results = _jaxprs.operate(program.jaxpr, equation, operands)
             for leaf, layer in layers.items():
                 if layer.position == position:
                     inputs[leaf] = _layers.inputs_by_position(program, layer, operands)
@@ -51,12 +51,14 @@ def linearize(
                 nudged[leaf] += nudge
         return program.run([*nudged, *jax.tree.leaves(example)], step), inputs
 
-    def of_example(example: Any, *others: Any) -> tuple[Any, Any, Any]:
-        outputs, pull_back, inputs = jax.vjp(lambda z: forward(z, example), zeros, has_aux=True)
-        rows, kept = rows_of(outputs, *others)
-        return inputs, jax.vmap(pull_back)(rows)[0], kept
+    def of_batch(x: Any, *others: Any) -> tuple[Any, Any, Any]:
+        each = jax.tree.map(lambda zero: jnp.zeros((_rows.count(x), *zero.shape), zero.dtype), zeros)
+        faster = _rewrite.model(jax.vmap(forward))
+        outputs, pull_back, inputs = jax.vjp(lambda z: faster(z, x), each, has_aux=True)
+        rows, kept = jax.vmap(rows_of)(outputs, *others)
+        return inputs, jax.vmap(pull_back, in_axes=1, out_axes=1)(rows)[0], kept
 
-    inputs, gradients, kept = _rewrite.program(jax.vmap(of_example))(x, *others)
+    inputs, gradients, kept = _rewrite.program(of_batch)(x, *others)
     return [
         _form(block, layers[block.leaf], inputs[block.leaf], gradients[block.leaf])
         if block.leaf in layers

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxgibbs._core._jaxprs import variables_of
 from jaxgibbs.posterior._linearize._operations import Program
 
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim")
-# A shorter table is as any other weight, which keeps the correlations between its rows.
+# A shorter table is held whole, which keeps the correlations between its rows.
 _LONG_TABLE = 256
 
 
 class Linear(NamedTuple):
-    """A product, a convolution or a lookup that is the only use of one array of weights, its kernel.
+    """A product, convolution or lookup that is the only use of one array of weights, its kernel.
 
     Attributes:
         position: of its equation in the program.
@@ -74,11 +75,26 @@ def inputs_by_position(program: Program, layer: Linear, operands: list[Any]) -> 
         summed = equation.params["dimension_numbers"][0]
         pairs = sorted(zip(summed[layer.side], summed[1 - layer.side], strict=True))
         return as_rows(values, tuple(axis for _, axis in pairs))
-    # Convolving with the identity gives the patches, in the kernel's own order and padding.
-    kernel, axis = operands[1], equation.params["dimension_numbers"].rhs_spec[0]
-    shape = (*kernel.shape[:axis], layer.inputs, *kernel.shape[axis + 1 :])
-    identity = jnp.eye(layer.inputs, dtype=kernel.dtype).reshape(shape)
-    return as_rows(equation.primitive.bind(values, identity, **equation.params), layer.unit_axes)
+    return _patches(equation, values).reshape(-1, layer.inputs)
+
+
+def _patches(equation: Any, x: jax.Array) -> jax.Array:
+    """A convolution's result axes but the units, and then its kernel's, each in their own order."""
+    options, kernel, result = equation.params, equation.invars[1].aval, equation.outvars[0].aval
+    (batch, channels, *places), (_, inputs, *taps), (examples, _, *outputs) = options["dimension_numbers"]
+    edges = [(*edge, gap - 1) for edge, gap in zip(options["padding"], options["lhs_dilation"], strict=True)]
+    x = x.transpose(batch, *places, channels)
+    x = jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
+    # One axis at a time, so that most copies are of long runs.
+    for axis in reversed(range(len(places))):
+        stride, gap = options["window_strides"][axis], options["rhs_dilation"][axis]
+        span = (result.shape[outputs[axis]] - 1) * stride + 1
+        starts = range(0, kernel.shape[taps[axis]] * gap, gap)
+        views = [jax.lax.slice_in_dim(x, at, at + span, stride, axis + 1) for at in starts]
+        x = jnp.concatenate(views, axis=-1)
+    x = x.reshape(*x.shape[:-1], *(kernel.shape[axis] for axis in [*taps, inputs]))
+    order = np.argsort([examples, *outputs, *(result.ndim + axis for axis in [*taps, inputs])])
+    return x.transpose(order)
 
 
 def as_rows(values: jax.Array, axes: tuple[int, ...]) -> jax.Array:

@@ -13,6 +13,7 @@ a Kronecker product. A second pass then measures the curvature along those axes 
 
 import dataclasses
 import math
+import operator
 from typing import Any, Self
 
 import jax
@@ -20,7 +21,7 @@ import jax.numpy as jnp
 
 from jaxgibbs._core import _blas, _lapack
 from jaxgibbs._core._guard import Require, guarded
-from jaxgibbs.posterior import _float32
+from jaxgibbs.posterior import _float32, _sizing
 from jaxgibbs.posterior._expansion import Batch, Expansion, Fit
 from jaxgibbs.posterior._linearize._layout import Block, Layout
 from jaxgibbs.posterior._prior import TemperedPrior
@@ -33,8 +34,9 @@ from jaxgibbs.posterior._totals import Rows
 _SVD_ROUNDINGS = 4
 # A longer side keeps the weights' own axes: of a linear layer, and of any other weight or classes.
 _LONGEST_LAYER_SIDE, _LONGEST_OTHER_SIDE = 2**14, 2**10
-# Axes need not be exact, so this many random rows in all are enough to find them.
-_ROWS_FOR_AXES = 2**13
+# Axes need not be exact, so this many random rows in all find them. Among many examples, some are
+# enough: at least so many, and so many for each place on the longest side.
+_ROWS_FOR_AXES, _EXAMPLES_FOR_AXES, _EXAMPLES_PER_PLACE = 2**13, 2**11, 8
 
 
 @jax.tree_util.register_dataclass
@@ -54,13 +56,9 @@ class Kronecker(Diagonal):
     @classmethod
     def of(cls, expansion: Expansion) -> tuple[Self, Fit]:
         layout, samples = expansion.model.layout, expansion.samples
-        with _blas.one_thread(max(max(each.shape) for each in layout.blocks) <= _blas.SMALL_SIDE):
-            axes = [(None, None)] * len(layout.blocks)
-            if _has_shared_weights(layout):
-                few = min(math.ceil(_ROWS_FOR_AXES / expansion.count), samples or math.inf)
-                exact = few >= expansion.model.rows
-                grams = expansion.total(_grams, samples=None if exact else few)
-                axes = jax.tree.map(_eigenvectors, _without_derivative(grams))
+        side = max(_longest_side(layout, block) for block in layout.blocks)
+        with _blas.one_thread(side <= _blas.SMALL_SIDE):
+            axes = _shared_axes(expansion)
             sums, fit = expansion.total(_along_axes, axes, samples=samples)
             return cls(*_finished(layout, sums, axes)), fit
 
@@ -77,6 +75,11 @@ def _turned_sides(layout: Layout, block: Block) -> tuple[bool, bool]:
     return is_short(block.rows) and not block.is_table, is_short(block.columns)
 
 
+def _longest_side(layout: Layout, block: Block) -> int:
+    """Of those that are turned."""
+    return max(map(operator.mul, block.shape, _turned_sides(layout, block)))
+
+
 def _has_shared_weights(layout: Layout) -> bool:
     return not all(block.is_applied_once or block.rows == 1 for block in layout.blocks)
 
@@ -84,6 +87,18 @@ def _has_shared_weights(layout: Layout) -> bool:
 def _has_factors(layout: Layout, block: Block) -> bool:
     """A vector's factor is its exact block. If there is a second pass anyway, that is quicker."""
     return block.is_applied_once or not _has_shared_weights(layout)
+
+
+def _shared_axes(expansion: Expansion) -> Axes:
+    layout = expansion.model.layout
+    if not _has_shared_weights(layout):
+        return [(None, None)] * len(layout.blocks)
+    side = max(_longest_side(layout, b) for b in layout.blocks if not _has_factors(layout, b))
+    every = max(expansion.count // max(_EXAMPLES_FOR_AXES, _EXAMPLES_PER_PLACE * side), 1)
+    few = min(math.ceil(_ROWS_FOR_AXES / expansion.count), _sizing.affordable_rows(layout, expansion.count))
+    few = min(few, expansion.samples or few)
+    grams = expansion.total(_grams, every=every, samples=few if few < expansion.model.rows else None)
+    return jax.tree.map(_eigenvectors, _without_derivative(grams))
 
 
 def _grams(batch: Batch, *, samples: int | None) -> Axes:
