@@ -47,6 +47,7 @@ nav:
       - devices.md
   - Fit a posterior:
       - predictions.md
+      - curvatures.md
       - certificates.md
       - multiscale.md
       - bounds.md

@@ -58,6 +58,22 @@ class Transformer(nn.Module):
         return nn.Dense(CLASSES)(x.mean(axis=1))
 
 
+class LanguageModel(nn.Module):
+    blocks: int
+    vocabulary: int = 1000
+    width: int = 256
+
+    @nn.compact
+    def __call__(self, tokens: jax.Array) -> jax.Array:
+        x = nn.Embed(self.vocabulary, self.width)(tokens)
+        x += self.param("places", nn.initializers.normal(0.02, "float32"), (1, *x.shape[1:]))
+        for _ in range(self.blocks):
+            attend = nn.MultiHeadDotProductAttention(HEADS)
+            x += attend(nn.LayerNorm()(x), mask=nn.make_causal_mask(tokens))
+            x += nn.Dense(self.width)(nn.gelu(nn.Dense(4 * self.width)(nn.LayerNorm()(x))))
+        return nn.Dense(self.vocabulary)(nn.LayerNorm()(x))
+
+
 MODELS = {
     "mlp": MLP((96, 32)),
     "wide": MLP(WIDE),

@@ -1,13 +1,21 @@
-"""Fitting a Laplace posterior to a tanh network, and predicting with it."""
+"""Fitting a Laplace posterior and predicting with it: of a tanh network, LeNet or a transformer."""
 
 import functools
+import importlib
 import itertools
+from typing import Any
 
+import jax
 import numpy as np
+import optax
 
+import models
 import with_laplace
-from row import Job, Options, Row, Way, answering
+from jaxgibbs import networks, posterior
+from row import Job, Options, Row, Way, answering, jitted
 
+# For one image: a forward pass, and a backward pass for each class but one.
+LENET_OPERATIONS = 2 * 416_520 * models.CLASSES
 PEERS = {
     "dense": ["laplace-torch", "laplax"],
     "kronecker": ["laplace-torch"],
@@ -16,7 +24,7 @@ PEERS = {
 }
 
 
-def posterior(structure: str, options: Options) -> Row:
+def of_mlp(structure: str, options: Options) -> Row:
     # The kernel form is for networks whose dense matrix would not fit, and the peers lack alpha.
     large = structure == "kernel"
     sizes = ((784, 512, 512, 10), 1000, 1000) if large else ((64, 48, 10), 1200, 597)
@@ -48,4 +56,72 @@ def posterior(structure: str, options: Options) -> Row:
     return Row(work, operations, x.nbytes, job("jaxgibbs"), others)
 
 
-ROWS = {f"laplace-{structure}": functools.partial(posterior, structure) for structure in PEERS}
+def _lenet(options: Options) -> tuple[networks.Network, Any, np.ndarray, np.ndarray]:
+    """Untrained weights and random pixels cost the same arithmetic as real ones."""
+    net, count = (
+        networks.from_linen(models.LeNet()),
+        options.choose(cpu=10_000, accelerator=10_000, tiny=4),
+    )
+    x = np.random.default_rng(0).random((count, *models.IMAGE), np.float32)
+    return net, jax.jit(net.init)(jax.random.key(0), x[:1]), x, np.arange(count) % models.CLASSES
+
+
+def lenet_fit(options: Options) -> Row:
+    net, variables, x, y = _lenet(options)
+    theirs = functools.partial(with_laplace.fitted_lenet, variables["params"], x, y)
+    ours = functools.partial(posterior.gauss_newton, net, variables, (x, y), structure="kronecker")
+    work = f"LeNet's Kronecker curvature, on {len(x):,} images"
+    others = {"laplace-torch": Way(lambda: _if_installed(theirs))}
+    return Row(work, len(x) * LENET_OPERATIONS, x.nbytes, ours, others, seconds_per_way=25)
+
+
+def lenet_whole(options: Options) -> Row:
+    net, variables, x, y = _lenet(options)
+
+    def ours() -> jax.Array:
+        curvature = posterior.gauss_newton(net, variables, (x, y), structure="kronecker")
+        return posterior.predict(posterior.tune(curvature).posterior, x).probabilities
+
+    def theirs() -> None:
+        with_laplace.tune(fitted := with_laplace.fitted_lenet(variables["params"], x, y))
+        with_laplace.probabilities(fitted, x)
+
+    work = f"that, tuning by evidence, and {len(x):,} predictions"
+    others = {"laplace-torch": Way(lambda: _if_installed(theirs))}
+    return Row(work, 2 * len(x) * LENET_OPERATIONS, x.nbytes, ours, others)
+
+
+def _if_installed(job: Job) -> Job:
+    importlib.import_module("laplace")
+    return job
+
+
+def language_model(options: Options) -> Row:
+    count, blocks = options.choose(cpu=(1024, 6), accelerator=(1024, 6), tiny=(2, 0))
+    model = models.LanguageModel(blocks, *options.choose(cpu=(), accelerator=(), tiny=(20, 8)))
+    tokens = np.random.default_rng(0).integers(model.vocabulary, size=(count, 65))
+    net, x, y = networks.from_linen(model), tokens[:, :-1], tokens[:, 1:]
+    variables = jax.jit(net.init)(jax.random.key(0), x[:1])
+
+    def loss(variables: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+        return optax.softmax_cross_entropy_with_integer_labels(model.apply(variables, x), y).sum()
+
+    def gradient(variables: Any, *batches: jax.Array) -> Any:
+        def add(total: Any, batch: Any) -> Any:
+            return optax.tree.add(total, jax.grad(loss)(variables, *batch)), None
+
+        return jax.lax.scan(add, optax.tree.zeros_like(variables), batches)[0]
+
+    batches = (each.reshape(-1, min(count, 16), 64) for each in (x, y))
+    others = {"one gradient pass": Way(lambda: jitted(gradient, variables, *batches), peer=False)}
+    ours = functools.partial(posterior.gauss_newton, net, variables, (x, y), structure="kronecker")
+    weights = optax.tree.size(variables)
+    work = f"a transformer's Kronecker curvature: {weights:,} weights, {count:,} x 64 tokens"
+    return Row(work, 6 * weights * x.size, x.nbytes, ours, others, seconds_per_way=45)
+
+
+ROWS = {f"laplace-{structure}": functools.partial(of_mlp, structure) for structure in PEERS} | {
+    "laplace-lenet-fit": lenet_fit,
+    "laplace-lenet": lenet_whole,
+    "laplace-transformer": language_model,
+}

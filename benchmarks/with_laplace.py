@@ -1,6 +1,6 @@
-"""One job in three libraries: prior variance 1, then probit probabilities for the new inputs.
+"""Laplace posteriors in each library. Each function imports its own.
 
-Each function imports its own library, and returns the job.
+The first three return one job: prior variance 1, then probit probabilities for the new inputs.
 """
 
 from typing import Any
@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from row import Job
+
+# laplace-torch's quickest batches for LeNet. Its predictions' work grows with the square of theirs.
+FITTED_AT_ONCE, PREDICTED_AT_ONCE = 512, 1
 
 
 def jaxgibbs(
@@ -77,3 +80,40 @@ def laplax(layers: list[Any], x: Any, y: Any, new: Any, structure: str, _: float
 
     params, x, y, new = jax.tree.map(jax.numpy.asarray, (layers, x, y, new))
     return job
+
+
+def fitted_lenet(params: Any, x: Any, y: Any) -> Any:
+    """laplace-torch's Kronecker posterior, for the weights of `models.LeNet`."""
+    import torch
+    from laplace import Laplace
+
+    import with_torch_models
+
+    model = with_torch_models.lenet(batched=False)
+    layers = [each for each in model if hasattr(each, "weight")]
+    for layer, name in zip(layers, sorted(params), strict=True):
+        kernel, bias = np.array(params[name]["kernel"]), np.array(params[name]["bias"])
+        if name == "Dense_0":  # PyTorch flattens an image with its channels first
+            kernel = kernel.reshape(25, -1, len(bias)).swapaxes(0, 1).reshape(kernel.shape)
+        kernel = kernel.transpose(3, 2, 0, 1) if kernel.ndim == 4 else kernel.T
+        layer.weight.data, layer.bias.data = torch.tensor(kernel.copy()), torch.tensor(bias)
+    data = torch.utils.data.TensorDataset(_images(x), torch.tensor(np.asarray(y, np.int64)))
+    fitted = Laplace(model, "classification", subset_of_weights="all", hessian_structure="kron")
+    fitted.fit(torch.utils.data.DataLoader(data, batch_size=FITTED_AT_ONCE))
+    return fitted
+
+
+def tune(fitted: Any) -> None:
+    """By evidence, with one prior precision for each array of weights."""
+    fitted.optimize_prior_precision(pred_type="glm", method="marglik", prior_structure="layerwise")
+
+
+def probabilities(fitted: Any, x: Any) -> np.ndarray:
+    batches = _images(x).split(PREDICTED_AT_ONCE)
+    return np.vstack([fitted(each, link_approx="probit").detach().numpy() for each in batches])
+
+
+def _images(x: Any) -> Any:
+    import torch
+
+    return torch.tensor(np.asarray(x).transpose(0, 3, 1, 2).copy())

@@ -12,13 +12,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
-import pandas as pd
-from scipy import stats
 
-from common import records
-from common.options import parse
 from jaxgibbs import flow, networks, posterior
 
 # The test NLL of Gal & Ghahramani's dropout networks, with 50 hidden units, on the same splits.
@@ -29,9 +24,9 @@ ROUNDS, FIRST_NOISE = 4, 0.1
 
 @functools.partial(jax.jit, static_argnames="epochs")
 def one_round(variables: Any, variances: Any, noise: Any, train: Any, epochs: int) -> Any:
-    def penalty(variables: networks.Variables) -> jax.Array:
-        layers = [jax.tree.leaves(variables["params"][f"Dense_{k}"]) for k in range(2)]
-        squares = jnp.stack([sum((leaf**2).sum() for leaf in layer) for layer in layers])
+    def penalty(variables: networks.Variables, layers: Any, y: Any) -> jax.Array:
+        scales = [jax.tree.leaves(variables["params"][f"Dense_{k}"]) for k in range(2)]
+        squares = jnp.stack([sum((leaf**2).sum() for leaf in scale) for scale in scales])
         return noise * (squares / variances).sum() / (2 * len(train[1]))
 
     variables, _ = flow.run(

@@ -57,7 +57,7 @@ COMPARED = {
     "kde-remote": ["PyTorch in float64"],
     "binned": ["NumPy"],
     **{name: [] for name in ("noisy_channel", "matrix_renyi", "discrete-uneven", "gaussian")},
-    **{name: [] for name in ("laplace-dense", "laplace-kernel")},
+    **{name: [] for name in ("laplace-dense", "laplace-kernel", "laplace-transformer")},
 }
 
 

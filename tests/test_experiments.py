@@ -31,6 +31,13 @@ def test_one_command_runs_them_all_and_goes_on_where_it_stopped(tmp_path):
     images, output = tmp_path / "images", tmp_path / "output"
     write_idx_folder(images)
     quick = ["--scale", "quick", "--output", output, "--mnist", images, "--fashion-mnist", images]
+    x, quick = (
+        np.random.default_rng(0).normal(size=(30, 2)),
+        [*quick, "--uci", tmp_path / "uci.npz"],
+    )
+    arrays = {"x": x, "y": np.sin(x).sum(axis=1), "test_rows": np.arange(6).reshape(2, 3)}
+    sets = ["concrete", "energy", "yacht"]
+    np.savez(quick[-1], **{f"{name}_{kind}": a for name in sets for kind, a in arrays.items()})
     started = re.findall(r"^== (\w+)$", run("run_all", *quick), re.M)
     scripts = {path.stem for path in (ROOT / "experiments").glob("*.py")}
     assert {*started, "run_all"} == scripts
@@ -38,7 +45,12 @@ def test_one_command_runs_them_all_and_goes_on_where_it_stopped(tmp_path):
     for path in COMMITTED.glob("*.csv"):
         assert list(pd.read_csv(output / path.name)) == list(pd.read_csv(path)), path.name
 
-    for name, columns in [("alpha", ["nll"]), ("teacher-student", ["risk_mean", "risk_sd"])]:
+    for name, columns in [
+        ("alpha", ["nll"]),
+        ("uci", ["nll"]),
+        ("outliers", ["nll", "auroc"]),
+        ("teacher-student", ["risk_mean", "risk_sd"]),
+    ]:
         assert np.isfinite(pd.read_csv(output / f"{name}.csv")[columns]).all(axis=None)
     certificates = pd.read_csv(output / "certificate.csv")
     assert ((certificates.train_error < certificates.bound) & (certificates.bound <= 1)).all()

@@ -157,7 +157,9 @@ class Expansion:
             _require_known_tokens(self.model, examples.x)
             yield examples, _sizing.automatic_batch(len(examples.y), 1, most(layout))
 
-    def total(self, summarize: Callable[..., Any], *shared: Any, every: int = 1, **static: Any) -> Any:
+    def total(
+        self, summarize: Callable[..., Any], *shared: Any, every: int = 1, **static: Any
+    ) -> Any:
         """The sum over batches of `summarize(batch, *shared, **static)`. See `_totals`.
 
         It takes one example from `every` so many.

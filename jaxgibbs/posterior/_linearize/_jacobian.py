@@ -52,7 +52,9 @@ def linearize(
         return program.run([*nudged, *jax.tree.leaves(example)], step), inputs
 
     def of_batch(x: Any, *others: Any) -> tuple[Any, Any, Any]:
-        each = jax.tree.map(lambda zero: jnp.zeros((_rows.count(x), *zero.shape), zero.dtype), zeros)
+        each = jax.tree.map(
+            lambda zero: jnp.zeros((_rows.count(x), *zero.shape), zero.dtype), zeros
+        )
         faster = _rewrite.model(jax.vmap(forward))
         outputs, pull_back, inputs = jax.vjp(lambda z: faster(z, x), each, has_aux=True)
         rows, kept = jax.vmap(rows_of)(outputs, *others)

@@ -81,8 +81,13 @@ def inputs_by_position(program: Program, layer: Linear, operands: list[Any]) -> 
 def _patches(equation: Any, x: jax.Array) -> jax.Array:
     """A convolution's result axes but the units, and then its kernel's, each in their own order."""
     options, kernel, result = equation.params, equation.invars[1].aval, equation.outvars[0].aval
-    (batch, channels, *places), (_, inputs, *taps), (examples, _, *outputs) = options["dimension_numbers"]
-    edges = [(*edge, gap - 1) for edge, gap in zip(options["padding"], options["lhs_dilation"], strict=True)]
+    (batch, channels, *places), (_, inputs, *taps), (examples, _, *outputs) = options[
+        "dimension_numbers"
+    ]
+    edges = [
+        (*edge, gap - 1)
+        for edge, gap in zip(options["padding"], options["lhs_dilation"], strict=True)
+    ]
     x = x.transpose(batch, *places, channels)
     x = jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
     # One axis at a time, so that most copies are of long runs.

@@ -95,9 +95,14 @@ def _shared_axes(expansion: Expansion) -> Axes:
         return [(None, None)] * len(layout.blocks)
     side = max(_longest_side(layout, b) for b in layout.blocks if not _has_factors(layout, b))
     every = max(expansion.count // max(_EXAMPLES_FOR_AXES, _EXAMPLES_PER_PLACE * side), 1)
-    few = min(math.ceil(_ROWS_FOR_AXES / expansion.count), _sizing.affordable_rows(layout, expansion.count))
+    few = min(
+        math.ceil(_ROWS_FOR_AXES / expansion.count),
+        _sizing.affordable_rows(layout, expansion.count),
+    )
     few = min(few, expansion.samples or few)
-    grams = expansion.total(_grams, every=every, samples=few if few < expansion.model.rows else None)
+    grams = expansion.total(
+        _grams, every=every, samples=few if few < expansion.model.rows else None
+    )
     return jax.tree.map(_eigenvectors, _without_derivative(grams))
 
 
