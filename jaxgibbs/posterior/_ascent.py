@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgibbs._core import _compiled
-from jaxgibbs._core._guard import IllConditionedError, Require, guarded
+from jaxgibbs._core._guard import IllConditionedError, Require, guarded, nan_where
 from jaxgibbs.posterior import _curvature, _predict, _solve
 from jaxgibbs.posterior._curvature import Curvature
 from jaxgibbs.posterior._expansion import Batch, Expansion, Fit
@@ -108,7 +108,17 @@ def climb(
         start = jnp.where(_at_edge(near) | jnp.isnan(near.best.evidence), start, near.best.logs)
     state = from_start(start, with_mean)
     logs, at_edge = _outcome(state)
-    return Found(solved((curvature, tempered), logs, with_mean)[0], at_edge)
+    post = solved((curvature, tempered), logs, with_mean)[0]
+    if _compiled.under_trace():
+        # Settings that were refused must not pass for the best.
+        factor = nan_where(jnp.isnan(post.weights[0]), float)
+        likelihood = jax.tree.map(lambda noise: factor * noise, post.model.likelihood)
+        post = dataclasses.replace(
+            post,
+            model=dataclasses.replace(post.model, likelihood=likelihood),
+            tempered=dataclasses.replace(post.tempered, variances=factor * post.prior_variance),
+        )
+    return Found(post, at_edge)
 
 
 @jax.jit
@@ -184,7 +194,7 @@ def _point(
 
 
 def _log_ratio(top: Any, bottom: Any) -> jax.Array:
-    tiny = jnp.finfo(float).tiny
+    tiny = jnp.finfo(jnp.result_type(float)).tiny
     ratio = jnp.log(jnp.maximum(top, tiny)) - jnp.log(jnp.maximum(bottom, tiny))
     return ratio.clip(-_LONGEST_STEP, _LONGEST_STEP)
 
@@ -193,7 +203,7 @@ def _log_ratio(top: Any, bottom: Any) -> jax.Array:
 def _advanced(state: _State, point: _Point, variances: int) -> _State:
     """Keeps the better point, and says which to try next. So many prior variances are free."""
     before, refused = state.best, jnp.isnan(point.evidence + point.pulls.sum())
-    rounding = 16 * jnp.finfo(float).eps * abs(before.evidence)
+    rounding = 16 * jnp.finfo(jnp.result_type(float)).eps * abs(before.evidence)
     better = ~refused & ~(point.evidence < before.evidence - rounding)
     best = jax.tree.map(lambda a, b: jnp.where(better, a, b), point, before)
     # A pull that has hardly lessened needs longer steps, and one that has turned needs shorter.

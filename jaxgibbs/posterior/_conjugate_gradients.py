@@ -2,7 +2,7 @@
 
 The multiscale mean is the ordinary one under a prior whose variances are each scale's reach. With
 `offset = sqrt(reach) z`, it solves `A z = b` for `A = I + sqrt(reach) H sqrt(reach)`. An
-approximate structure's covariance is close to the inverse of A, and so is the preconditioner.
+approximate structure's covariance stands for the inverse of A, and preconditions it.
 """
 
 import functools
@@ -112,12 +112,12 @@ def _residual(
 
 
 def _tolerance() -> float:
-    """About 1e-3 in float32, and 3e-10 in float64."""
-    return 150 * float(jnp.finfo(float).eps) ** 0.75
+    """About 3e-4 in float32, and 1e-10 in float64."""
+    return 50 * float(jnp.finfo(jnp.result_type(float)).eps) ** 0.75
 
 
 def _size(z: jax.Array) -> jax.Array:
-    return _accuracy.norm(z) + jnp.finfo(float).tiny ** 0.5
+    return _accuracy.norm(z) + jnp.finfo(jnp.result_type(float)).tiny ** 0.5
 
 
 @jax.jit
@@ -157,8 +157,7 @@ def _step(
     """`image` is A times the direction. From a direction of zero, it only finds the first one."""
     length = _accuracy.ratio(state.product, state.direction @ image)
     solution, residual = state.solution + length * state.direction, state.residual - length * image
-    layout = tempered.layout
-    eased = covariance.times(layout, residual) / layout.by_weight(tempered.variances)
+    eased = covariance.eased(tempered, residual)
     product = residual @ eased
     direction = eased + jnp.where(state.steps > 0, product / state.product, 0) * state.direction
 
@@ -186,8 +185,19 @@ def _finished(
         f"Conjugate gradients did not converge to the posterior's mean in {MOST_STEPS:,} steps: "
         'the relative error is still about {}. Use structure="kronecker" or an exact structure, a '
         "narrower prior or a higher temperature, or posterior.laplace, which needs no such solve. "
-        "A stream must give the same examples on every pass, with no random augmentation.",
+        "A stream must give the same examples on every pass.",
         last.error,
+        error=IllConditionedError,
+    )
+    moved = _accuracy.norm(last.change) / (_size(z) + _float32.NEGLIGIBLE_MEAN)
+    require(
+        ~(moved > _accuracy.TOLERANCE),
+        "Conjugate gradients did not converge: each time they start anew, the mean moves by {} of "
+        "its size. A stream must give the same examples on every pass, with no drop_last or random "
+        "augmentation, and a network must not compute in half precision. If neither is the cause, "
+        f"the problem is too ill-conditioned for {z.dtype}: enable jax_enable_x64, or use a "
+        "narrower prior. posterior.laplace needs no such solve.",
+        moved,
         error=IllConditionedError,
     )
     roots = _roots(tempered)

@@ -5,6 +5,7 @@ format's version, and translate the old names as a file is read.
 """
 
 import dataclasses
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -50,7 +51,9 @@ class Encoder:
                 "key",
                 [self.encoded(jax.random.key_data(node)), str(jax.random.key_impl(node))],
             ]
-        if isinstance(node, jax.Array | np.ndarray | np.generic):
+        if isinstance(node, np.generic):  # such as a column's name
+            return node.item()
+        if isinstance(node, jax.Array | np.ndarray):
             self.arrays[name := f"array_{len(self.arrays)}"] = np.asarray(node)
             return ["array", name]
         if node is None or isinstance(node, bool | int | float | str):
@@ -60,7 +63,8 @@ class Encoder:
         if isinstance(node, Layout | Streamed | Route):
             return [type(node).__name__, node.name if isinstance(node, Route) else None]
         if isinstance(node, Mapping):
-            return ["dict", [[self.encoded(k), self.encoded(v)] for k, v in node.items()]]
+            kind = "OrderedDict" if isinstance(node, OrderedDict) else "dict"
+            return [kind, [[self.encoded(k), self.encoded(v)] for k, v in node.items()]]
         if type(node) in (list, tuple):
             return [type(node).__name__, list(map(self.encoded, node))]
         if type(node) not in _CLASSES.values():
@@ -92,8 +96,9 @@ class Decoder:
                 return Streamed(None)
             case ["Route", name]:
                 return Route[name]
-            case ["dict", pairs]:
-                return {self.decoded(key): self.decoded(value) for key, value in pairs}
+            case ["dict" | "OrderedDict" as kind, pairs]:
+                entries = {self.decoded(key): self.decoded(value) for key, value in pairs}
+                return entries if kind == "dict" else OrderedDict(entries)
             case ["list" | "tuple" as kind, entries]:
                 return (list if kind == "list" else tuple)(map(self.decoded, entries))
             case [name, fields]:

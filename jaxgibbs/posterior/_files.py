@@ -19,6 +19,7 @@ from jaxgibbs.networks._network import checked_network
 from jaxgibbs.posterior import _curvature, _encoding, _matching, _posterior
 from jaxgibbs.posterior._curvature import Curvature
 from jaxgibbs.posterior._data import Streamed
+from jaxgibbs.posterior._expansion import Batch, Fit
 from jaxgibbs.posterior._posterior import Posterior
 
 FORMAT_VERSION = 1
@@ -117,7 +118,16 @@ def load(
     if not (isinstance(fitted, Curvature) and isinstance(fitted.expansion.data, Streamed)):
         raise ValueError(f"{path} holds all that it needs, so leave out train.")
     expansion = dataclasses.replace(fitted.expansion, data=Streamed(train))
+    found = expansion.total(_fit)
+    if not all(
+        np.allclose(*pair, rtol=1e-3, atol=0) for pair in zip(found, fitted.fit, strict=True)
+    ):
+        raise ValueError(f"train is not the stream that {path} was made from: its loss is another.")
     return dataclasses.replace(fitted, expansion=expansion)
+
+
+def _fit(batch: Batch) -> Fit:
+    return batch.fit(batch.model.outputs(batch.x))
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -72,6 +72,15 @@ def search(best_of: Callable[[list[Trial]], Trial], grids: Grids) -> list[Trial]
     return sorted(tried.values(), key=rank)
 
 
+def refused_beside(trials: list[Trial]) -> list[Trial]:
+    """The best trial's neighbours, in prior variance over temperature, that were refused."""
+    best = trials[0]
+    alike = [each for each in trials if each.alpha == best.alpha]
+    alike.sort(key=lambda each: each.prior_variance / each.temperature)
+    place = next(place for place, each in enumerate(alike) if each is best)
+    return [each for each in alike[max(place - 1, 0) : place + 2] if math.isnan(each.loss)]
+
+
 def least(rank_of: Callable[[int], Any], length: int) -> int:
     """The best place in a short list, or a best one nearby after a coarse look at a longer list."""
     stride = math.ceil(length / 4)

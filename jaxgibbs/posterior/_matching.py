@@ -3,6 +3,7 @@
 A traced program changes from one version of JAX to the next, so the outputs are compared instead.
 """
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,11 @@ def restored(saved: dict[str, Any], net: Network, path: Path) -> tuple[Layout, V
         raise ValueError(
             f"{mismatch}: its outputs have shape {found.shape[1:]}, and not {expected.shape[1:]}."
         )
+    if not np.isfinite(expected).any():
+        message = (
+            f"The network cannot be checked against {path}: on made-up inputs it gives no numbers."
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     program = _operations.trace(net, variables, x)
     dtypes = {var.aval.dtype for each in program.equations for var in each.outvars}
     eps = max(float(jnp.finfo(d).eps) for d in dtypes if jnp.issubdtype(d, jnp.floating))
@@ -74,7 +80,7 @@ def _made_up(form: jax.ShapeDtypeStruct) -> np.ndarray:
     """Four examples on different scales, so that some are like the user's. None is theirs."""
     uniform = np.random.default_rng(0).random((4, *form.shape))
     if jnp.issubdtype(form.dtype, jnp.floating):
-        values = [uniform[0], uniform[1] / 2, 4 * uniform[2] - 2, 20 * uniform[3] - 10]
+        values = [uniform[0], uniform[1] / 2, 4 * uniform[2] - 2, 1000 * (1 + uniform[3])]
     else:
         values = [np.floor(most * each) for most, each in zip((1, 2, 5, 127), uniform, strict=True)]
         values[0] += 1

@@ -149,10 +149,13 @@ def chosen_likelihood(name: Any, ignore_label: Any) -> Any:
 
 def _pair(data: Any, split: str) -> tuple[Any, Any]:
     """A third array holds the classes that `flow` measures against, which are of no use here."""
-    if not isinstance(data, tuple | list) or len(data) not in (2, 3):
+    are_batches = type(data) is list and all(
+        type(each) is tuple and len(each) == 2 for each in data
+    )
+    if not isinstance(data, tuple | list) or len(data) not in (2, 3) or are_batches:
         raise TypeError(
             f"{split} must be a pair (inputs, targets), but is a {type(data).__name__}. For a "
-            "loader that can be read several times, use datasets.batches."
+            "list of batches, or a loader that can be read several times, use datasets.batches."
         )
     return data[0], data[1]
 

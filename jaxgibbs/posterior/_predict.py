@@ -148,7 +148,9 @@ def moments(
         change, mean_error = jax.lax.map(lambda s: model.changes(x, s)[1], jnp.stack([step, error]))
         found = found._replace(mean=found.mean + change)
     if by_label:
-        found = found._replace(roots=jnp.sqrt(found.variance.clip(jnp.finfo(float).tiny)))
+        found = found._replace(
+            roots=jnp.sqrt(found.variance.clip(jnp.finfo(jnp.result_type(float)).tiny))
+        )
     require_finite(require, found.mean, found.variance, first)
     if rough:
         return found

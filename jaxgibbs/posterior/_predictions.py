@@ -69,7 +69,7 @@ def mixture(predictions: Sequence[Prediction] | Prediction) -> Prediction:
 
     Args:
         predictions: a list of them, or one whose first axis runs over the members, as `jax.vmap`
-            returns it.
+            returns it. A single prediction is always read in that way.
 
     Returns:
         A prediction of the same kind, or a `RegressionMixture` for a regression.

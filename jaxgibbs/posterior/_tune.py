@@ -1,6 +1,5 @@
 """Choosing the prior, the noise and the temperature: by evidence, or on validation data."""
 
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -133,7 +132,7 @@ def tune(
         examples = _data.in_memory(model, validation, "validation")
         search = _validation.Search(curvature, prior, with_mean, grids, examples, link)
         post, trials, scores, plain_scores = _validation.best(search, noises)
-        edges = [] if post.covariance is None else grids.edges(trials[0])
+        edges = [] if post.covariance is None else grids.edges(trials[0]) + _unsolved(trials)
         return Tuned(post, trials, scores, plain_scores, _warned(edges))
 
     if len(grids.temperatures) > 1:
@@ -158,7 +157,7 @@ def tune(
     post, at_edge = climb(best)
     if _checks.is_traced(at_edge):
         return Tuned(post, trials, None, None, at_edge.any())
-    edges = grids.edges(best) + _without_peak(post, at_edge)
+    edges = grids.edges(best) + _unsolved(trials) + _without_peak(post, at_edge)
     return Tuned(post, trials, None, None, _warned(edges))
 
 
@@ -197,11 +196,18 @@ def _by_evidence(climb: Callable[[Trial], _ascent.Found], grids: Grids) -> list[
 
     trials = _grid_search.search(scored, grids)
     # If the next narrower prior was refused, the evidence may peak there: this raises its error.
-    narrower = [each for each in grids.variances if each < trials[0].prior_variance][-1:]
-    for trial in trials:
-        if [trial.prior_variance] == narrower and math.isnan(trial.loss):
+    for trial in _grid_search.refused_beside(trials):
+        if trial.prior_variance < trials[0].prior_variance:
             climb(trial)
     return trials
+
+
+def _unsolved(trials: list[Trial]) -> list[str]:
+    return [
+        f"the next setting, of prior variance {each.prior_variance:.3g} and temperature "
+        f"{each.temperature:.3g}, was refused, and solving it by itself tells why"
+        for each in (_grid_search.refused_beside(trials) if trials else ())
+    ]
 
 
 def _without_peak(post: Posterior, at_edge: jax.Array) -> list[str]:

@@ -1,6 +1,5 @@
 """Searching for the posterior with the least NLL on validation data."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -52,6 +51,23 @@ class Search(NamedTuple):
         ignore_label = post.model.likelihood.ignore_label
         return _scores.scores(self.predicted(post), self.examples.y, ignore_label=ignore_label)
 
+    def first_solved(self, trials: list[Trial]) -> tuple[Posterior, Scores, list[Trial]] | None:
+        """The best that can be solved at its own temperature, which rounds a little otherwise.
+
+        If none can, an error of rounding is raised, and a mean that overshoots gives None.
+        """
+        while True:
+            try:
+                return (post := self.solved(trials[0])), self.scored(post), trials
+            except REFUSALS as error:
+                trials = sorted(
+                    [*trials[1:], trials[0]._replace(loss=math.nan)], key=_grid_search.rank
+                )
+                if math.isnan(trials[0].loss):
+                    if isinstance(error, OvershootError):
+                        return None
+                    raise
+
     def best_of(self, trials: list[Trial]) -> Trial:
         """Of settings that share alpha and the ratio of prior variance to temperature.
 
@@ -90,13 +106,13 @@ def best(search: Search, noises: int) -> tuple[Posterior, list[Trial], Scores, S
         search = search._replace(curvature=_curvature.with_noise(curvature, noise))
         trials = _grid_search.search(search.best_of, search.grids)
         found = found or (plain, trials, baseline)
-        if not trials[0].loss < last - _LEAST_GAIN and last < math.inf:
+        if last < math.inf and not trials[0].loss < last - _LEAST_GAIN:
             break
-        # If even the best was refused for its rounding, solving it again raises that error.
-        with contextlib.suppress(OvershootError):
-            scores = search.scored(post := search.solved(trials[0]))
-            found = (post, trials, scores) if scores.nll < found[2].nll else found
-            noise, last = best_noise(post), trials[0].loss
+        if (first := search.first_solved(trials)) is None:
+            break
+        post, scores, trials = first
+        found = (post, trials, scores) if scores.nll < found[2].nll else found
+        noise, last = best_noise(post), trials[0].loss
     assert found is not None
     return *found, baseline
 

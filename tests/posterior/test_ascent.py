@@ -175,6 +175,7 @@ def test_a_peak_that_float32_cannot_reach_is_refused():
     fitted = posterior.gauss_newton(LINEAR, TRUE, (x, x @ KERNEL + 1e-5 * Y[::-1]), **options)
     with pytest.raises(jaxgibbs.IllConditionedError, match="jax_enable_x64"):
         posterior.tune(fitted)
+    assert np.isnan(settings_of(jax.jit(posterior.tune)(fitted).posterior)).all()
 
 
 def test_wrong_noises():

@@ -156,6 +156,10 @@ def test_what_is_wrong_with_the_data_is_named():
     fit = functools.partial(posterior.gauss_newton, NET, weights(NET), structure="diagonal")
     with pytest.raises(TypeError, match=r"read several times, use datasets.batches"):
         fit(each for each in [TRAIN])
+    with pytest.raises(TypeError, match="list of batches"):
+        fit([TRAIN, TRAIN])
+    with pytest.raises(ValueError, match="same examples on every pass"):
+        posterior.gibbs(fit(datasets.batches(lambda: [(X + RNG.normal(size=X.shape), Y)])))
     with pytest.raises(ValueError, match="can be read only once"):
         fit(datasets.batches(each for each in [TRAIN]))
     with pytest.raises(flow.BatchError, match=r"batch 1 .* has label 3"):

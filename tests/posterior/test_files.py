@@ -3,11 +3,13 @@
 import functools
 import json
 import zipfile
+from collections import OrderedDict
 from pathlib import Path
 
 import flax.linen as nn
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
@@ -68,6 +70,18 @@ def test_a_curvature_of_a_stream_asks_for_it_again(tmp_path):
     with pytest.raises(ValueError, match=r"posterior.load\(path, net, train=...\)"):
         posterior.gibbs(bare)
     assert_same(through_file(fitted, tmp_path, train=stream), fitted)
+    with pytest.raises(ValueError, match="not the stream"):
+        through_file(fitted, tmp_path, train=datasets.batches([TEST]))
+
+
+def test_the_order_of_an_ordered_dict_and_the_names_of_columns_are_kept(tmp_path):
+    def apply(variables, x):
+        return OrderedDict(logits=x @ variables["params"]["w"] + variables["params"]["b"][None])
+
+    net, table = networks.Network(None, apply), pd.DataFrame(X, columns=pd.array([7, 1, 5, 3]))
+    variables = {"params": OrderedDict(w=X[:4, :3], b=X[0, :3])}
+    fitted = posterior.gauss_newton(net, variables, (table, Y), groups=[("w", "b")])
+    assert_same(through_file(fitted, tmp_path, net), fitted)
 
 
 class Boxed(nn.Module):

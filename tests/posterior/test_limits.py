@@ -119,6 +119,17 @@ def test_what_cannot_fit_is_refused_with_its_size_and_a_way_out(monkeypatch):
         posterior.sample(KEY, posterior.laplace(curvature()), 10**9)
 
 
+@pytest.mark.rounding
+@pytest.mark.parametrize("structure", ["kronecker", "diagonal"])
+def test_conjugate_gradients_take_inputs_in_unlike_units(structure):
+    x, net = X * np.float32([1e-2, 1, 10, 100]) + np.float32([0, 5, 0, 200]), networks.mlp((1,))
+    options = {"likelihood": "gaussian", "structure": structure}
+    post = posterior.gibbs(posterior.gauss_newton(net, blank(net, x), (x, X.sum(1)), **options))
+    a = np.pad(x.astype(float), [(0, 0), (0, 1)], constant_values=1)
+    expected = np.linalg.solve(a.T @ a + np.eye(5), a.T @ X.sum(1))
+    assert_allclose(posterior.predict(post, x).mean[:, 0], a @ expected, atol=1e-2)
+
+
 def test_a_joint_covariance_too_large_is_refused():
     post, many = posterior.laplace(curvature()), np.zeros((10**6, 4), np.float32)
     with pytest.raises(MemoryError, match=r"joint covariance.*1,000,000 examples.*sample_outputs"):

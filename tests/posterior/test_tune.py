@@ -8,7 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+import jaxgibbs
 from jaxgibbs import posterior
+from jaxgibbs.posterior import _solve
 from jaxgibbs.posterior._overshoot import OvershootError
 from support import KEY, NET, TEST, TRAIN
 
@@ -152,3 +154,26 @@ def test_by_evidence_on_a_grid():
 def test_wrong_grids(options, message):
     with pytest.raises(ValueError, match=message):
         posterior.tune(curvature(1), **options)
+
+
+@pytest.mark.parametrize("validation", [None, TEST])
+def test_a_refusal_beside_the_best_setting_is_skipped_but_not_in_silence(validation, monkeypatch):
+    def solved(curvature, tempered, **options):
+        # The second is refused only at the temperature that its ratio's first trial stands in for.
+        settings = float(tempered.variances[0]), float(tempered.schedule.temperature)
+        if settings[0] / settings[1] > 2**-5 or settings == (2**-4, 2):
+            raise jaxgibbs.IllConditionedError("refused")
+        return own(curvature, tempered, **options)
+
+    own = _solve.solved
+    monkeypatch.setattr(_solve, "solved", solved)
+    grids = {
+        "prior_variances": 2.0 ** np.arange(-7, 0),
+        "temperatures": [1, 2] if validation else 1,
+    }
+    with pytest.warns(RuntimeWarning, match="the next setting, of prior variance .* was refused"):
+        tuned = posterior.tune(curvature(4), validation, **grids)
+    assert tuned.at_edge
+    assert tuned.posterior.prior_variance[0] / tuned.posterior.temperature == (
+        2**-6 if validation else 2**-5
+    )

@@ -45,7 +45,7 @@ class InputForm(NamedTuple):
         shapes = jax.tree.map(lambda leaf: leaf.shape, x)
         return ValueError(
             f"{name} have shape {shapes}, but each training example had shape {self}. "
-            "Give a batch of examples that the network can take."
+            "Give examples that the network can take, along a first axis of their own."
         )
 
 

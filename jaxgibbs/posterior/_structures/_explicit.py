@@ -45,9 +45,15 @@ class Explicit:
     def draw(self, key: jax.Array, tempered: TemperedPrior, count: int) -> jax.Array:
         return self._off_axes(tempered.layout, gaussian.sample(key, self._gaussian, count))
 
-    def times(self, layout: Layout, weights: jax.Array) -> jax.Array:
-        """The covariance times a vector, for a diagonal root."""
-        return self._off_axes(layout, _on_axes(layout, weights, self.axes) / self.root**2)
+    def eased(self, tempered: TemperedPrior, weights: jax.Array) -> jax.Array:
+        """A vector times a power of the covariance over the prior's, for a diagonal root.
+
+        The whole power would also scatter the many eigenvalues that the data leave at 1. On an
+        MLP's MNIST problem, conjugate gradients then took 2 to 6 times as many steps.
+        """
+        layout, power = tempered.layout, 0.25 if self.axes is None else 0.5
+        shrinking = (self.root**2 * layout.by_weight(tempered.variances)) ** -power
+        return self._off_axes(layout, shrinking * _on_axes(layout, weights, self.axes))
 
     def _off_axes(self, layout: Layout, coordinates: jax.Array) -> jax.Array:
         return _on_axes(layout, coordinates, jax.tree.map(jnp.transpose, self.axes))
