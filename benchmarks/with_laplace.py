@@ -10,7 +10,7 @@ import numpy as np
 from row import Job
 
 # laplace-torch's quickest batches for LeNet. Its predictions' work grows with the square of theirs.
-FITTED_AT_ONCE, PREDICTED_AT_ONCE = 512, 1
+FITTED_AT_ONCE, PREDICTED_AT_ONCE = 256, 4
 
 
 def jaxgibbs(

@@ -1,7 +1,7 @@
 """LeNet on MNIST, with Fashion-MNIST as the outliers: the plain network, and Kronecker posteriors.
 
 If laplace-torch is installed, it is given the same weights and the same examples. Its predictions
-take about a quarter of an hour on 2 cores.
+take several minutes on 2 cores.
 """
 
 import importlib.util

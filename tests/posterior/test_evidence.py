@@ -12,7 +12,7 @@ from scipy import special
 import jaxgibbs
 from jaxgibbs import gaussian, multiscale, networks, posterior
 from jaxgibbs.posterior import _predict
-from jaxgibbs.posterior._structures import _explicit
+from jaxgibbs.posterior._structures import _dense
 from support import KEY, TEST, TRAIN
 
 X, Y = TRAIN
@@ -72,7 +72,7 @@ def test_only_ill_conditioning_is_taken_for_ill_conditioning(monkeypatch):
         raise ValueError("another fault")
 
     curvature = confidently_wrong("dense")
-    for module, name in [(_predict, "moments"), (_explicit, "solved")]:
+    for module, name in [(_predict, "moments"), (_dense, "_solved")]:
         calls = []
         monkeypatch.setattr(module, name, fail)
         with pytest.raises(ValueError, match="another fault"):

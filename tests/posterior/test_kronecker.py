@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import linalg, special
 
 import weight_space
-from jaxgibbs import networks, posterior
+from jaxgibbs import datasets, networks, posterior
+from jaxgibbs.posterior._linearize import _forms
 from jaxgibbs.posterior._structures import _kronecker
 from support import KEY
 
@@ -109,7 +110,8 @@ def test_variances_are_within_a_factor_of_2_of_the_exact_block(kind, pooled):
 
 
 @pytest.mark.parametrize("pooled", [True, False])
-def test_a_block_that_is_a_kronecker_product_is_exact(pooled):
+def test_a_block_that_is_a_kronecker_product_is_exact(pooled, monkeypatch):
+    monkeypatch.setattr(_forms, "_LEAST_IN_TURN", 1 if pooled else 1000)
     model = nn.Sequential([nn.Dense(12), lambda x: x.mean(axis=1) if pooled else x])
     net, x = networks.from_linen(model), SEQUENCES[:, :2]
     y = np.zeros((120, 12) if pooled else (120, 2, 12))
@@ -132,6 +134,7 @@ def test_a_long_table_has_the_exact_diagonal():
 
 def test_sides_that_are_too_long_keep_the_weights_own_axes(monkeypatch):
     monkeypatch.setattr(_kronecker, "_LONGEST_OTHER_SIDE", 2)
+    monkeypatch.setattr(_forms, "_LEAST_IN_TURN", 1)
     fit, new, hessian, rows = problem("embedding", True)
     post = posterior.laplace(fit(structure="kronecker"))
     assert_allclose(in_loss_metric(post, new), (rows**2 / (np.diag(hessian) + 1)).sum((1, 2)), 1e-3)
@@ -161,3 +164,22 @@ def test_a_language_model_takes_few_passes_and_its_exact_variances_are_refused()
     assert max(leaf.size for leaf in jax.tree.leaves(curvature.structure.axes)) == 257**2
     with pytest.raises(MemoryError, match="linearized=True"):
         jax.eval_shape(lambda c: posterior.predict(posterior.laplace(c), x), curvature)
+
+
+@pytest.mark.slow
+def test_axes_from_some_of_the_examples_are_those_of_any_batches(monkeypatch):
+    monkeypatch.setattr(_kronecker, "_EXAMPLES_FOR_AXES", 40)
+    monkeypatch.setattr(_kronecker, "_EXAMPLES_PER_PLACE", 1)
+    fit, new, hessian, rows = problem("dense", True)
+    net, variables, (x, y) = fit.args
+    stream = datasets.batches([(x[:61], y[:61]), (x[61:], y[61:])])
+    options = {"groups": "tested", "structure": "kronecker", "batch_size": 70}
+    found = [
+        in_loss_metric(
+            posterior.laplace(posterior.gauss_newton(net, variables, data, **options)), new
+        )
+        for data in (stream, (x, y))
+    ]
+    assert_allclose(*found, rtol=1e-3)
+    exact = (rows @ np.linalg.inv(hessian + np.eye(len(hessian))) * rows).sum((1, 2))
+    assert 0.5 < np.median(found[0] / exact) < 2

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from jaxgibbs._core import _device
 from jaxgibbs.posterior._linearize._factors import Factor
 
+_LEAST_IN_TURN = 2**13
+
 Pair = Callable[[jax.Array, jax.Array], jax.Array]
 """Takes two arrays of shape (examples, rows, n) to some products of each example's rows."""
 
@@ -40,7 +42,9 @@ class Whole(NamedTuple):
 
     def squares(self) -> jax.Array:
         """The sum of M's squares, entry by entry."""
-        return _sum_of_squares(lambda i, c: self.values[i, c], self.values.shape)
+        if not _goes_in_turn(self.values.shape[2:]):
+            return (self.values**2).sum(axis=(0, 1))
+        return _squares_in_turn(lambda i, c: self.values[i, c], self.values.shape)
 
     def paired(self, pair: Pair, variances: jax.Array) -> jax.Array:
         """Within each example, entries of `J diag(variances) J'`."""
@@ -64,7 +68,11 @@ class Applied(NamedTuple):
         return self.inputs.shape[1] > 1
 
     def whole(self) -> Whole:
-        return Whole(jnp.einsum("ita,ictu->icau", *self))
+        # Rows and units side by side make one wide product for each example.
+        examples, rows, positions, units = self.gradients.shape
+        gradients = self.gradients.swapaxes(1, 2).reshape(examples, positions, -1)
+        found = jax.lax.dot_general(gradients, self.inputs, (([1], [1]), ([0], [0])))
+        return Whole(found.reshape(examples, rows, units, -1).mT)
 
     def factor(self) -> Factor:
         if self.is_shared:
@@ -88,7 +96,9 @@ class Applied(NamedTuple):
             inputs, gradients = self.factor()
             return (inputs**2).T @ (gradients**2).sum(axis=1)
         shape = (*self.gradients.shape[:2], self.inputs.shape[-1], self.gradients.shape[-1])
-        return _sum_of_squares(lambda i, c: self.inputs[i].T @ self.gradients[i, c], shape)
+        if not _goes_in_turn(shape[2:]):
+            return self.whole().squares()
+        return _squares_in_turn(lambda i, c: self.inputs[i].T @ self.gradients[i, c], shape)
 
     def paired(self, pair: Pair, variances: jax.Array) -> jax.Array:
         if self.is_shared:
@@ -139,15 +149,18 @@ def factors(forms: Sequence[Form]) -> list[Factor]:
 
 def turned(matrices: jax.Array, axes: Sides) -> jax.Array:
     """`left' M right`, for each M on the last two axes."""
-    return _turned(_turned(matrices.mT, axes[0]).mT, axes[1])
+    flipped = _turned(matrices.mT, axes[0])
+    return (flipped if axes[1] is None else jnp.einsum("uv,...ua->...va", axes[1], flipped)).mT
 
 
-def _sum_of_squares(matrix: Callable[[Any, Any], jax.Array], shape: tuple[int, ...]) -> jax.Array:
-    """Of `matrix(example, row)`. A CPU takes one at a time, which then stays in its cache."""
+def _goes_in_turn(sides: tuple[int, ...]) -> bool:
+    """A CPU is quicker on one large matrix at a time, which then stays in its cache."""
+    return _device.is_cpu() and sides[0] * sides[1] >= _LEAST_IN_TURN
+
+
+def _squares_in_turn(matrix: Callable[[Any, Any], jax.Array], shape: tuple[int, ...]) -> jax.Array:
+    """Their sum, for `matrix(example, row)`."""
     examples, rows, *sides = shape
-    if not _device.is_cpu():
-        each = jax.vmap(jax.vmap(matrix, (None, 0)), (0, None))
-        return (each(jnp.arange(examples), jnp.arange(rows)) ** 2).sum(axis=(0, 1))
     return jax.lax.fori_loop(
         0, examples * rows, lambda k, total: total + matrix(*divmod(k, rows)) ** 2, jnp.zeros(sides)
     )

@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs import gaussian
+from jaxgibbs import gaussian, multiscale
 from jaxgibbs._core import _checks, _compiled, _elementary, _memory
 from jaxgibbs._core._batching import batch_max
 from jaxgibbs._core._guard import IllConditionedError, Require, guarded
@@ -21,7 +21,6 @@ from jaxgibbs.posterior._linearize._factors import Factor
 from jaxgibbs.posterior._linearize._layout import Layout
 from jaxgibbs.posterior._prior import TemperedPrior
 from jaxgibbs.posterior._sizing import Footprint
-from jaxgibbs.posterior._structures import _explicit
 from jaxgibbs.posterior._structures._explicit import Explicit
 from jaxgibbs.posterior._totals import Rows
 
@@ -87,10 +86,10 @@ class Dense:
             what = "Solving by QR, where Cholesky would be inaccurate,"
             way_out = 'Use a higher temperature, a narrower prior or structure="kronecker".'
             _memory.require_on_device(_QR_MATRICES * self.hessian.nbytes, what, way_out)
-            return _explicit.solved(gaussian.LeastSquares(expansion.total(_rows)), tempered)
+            return _solved(gaussian.LeastSquares(expansion.total(_rows)), tempered)
 
         def by_cholesky(hessian: jax.Array, tempered: TemperedPrior) -> tuple[jax.Array, jax.Array]:
-            return _explicit.solved(Accumulated(hessian), tempered)
+            return _solved(Accumulated(hessian), tempered)
 
         try:
             found = by_cholesky(self.hessian, tempered)
@@ -109,6 +108,13 @@ class Dense:
             hessian, dataclasses.replace(tempered, variances=variances, schedule=schedule)
         )
         return jax.lax.cond(refused, by_qr, lambda: found)
+
+
+def _solved(energy: Any, tempered: TemperedPrior) -> tuple[jax.Array, jax.Array]:
+    """The root and the free energy that Marginalize-Tilt gives, for an energy with no slope."""
+    prior = tempered.centered_prior()
+    solution = multiscale.min_relative_entropy(energy, prior, tempered.schedule, tempered.scales)
+    return solution.distribution.precision_root, solution.free_energy
 
 
 def _products(batch: Batch) -> tuple[dict[tuple[int, int], jax.Array], Fit]:

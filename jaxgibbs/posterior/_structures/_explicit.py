@@ -83,13 +83,6 @@ class Explicit:
         return layout.sum_by_scale(1 - variances / layout.by_weight(tempered.variances))
 
 
-def solved(energy: Any, tempered: TemperedPrior) -> tuple[jax.Array, jax.Array]:
-    """The root and the free energy that Marginalize-Tilt gives, for an energy with no slope."""
-    prior = tempered.centered_prior()
-    solution = multiscale.min_relative_entropy(energy, prior, tempered.schedule, tempered.scales)
-    return solution.distribution.precision_root, solution.free_energy
-
-
 def _on_axes(layout: Layout, weights: jax.Array, axes: Axes | None) -> jax.Array:
     """The coordinates of each vector of weights along the axes."""
     if axes is None:

@@ -21,12 +21,12 @@ import jax.numpy as jnp
 
 from jaxgibbs._core import _blas, _lapack
 from jaxgibbs._core._guard import Require, guarded
-from jaxgibbs.posterior import _float32, _sizing
+from jaxgibbs.posterior import _sizing
 from jaxgibbs.posterior._expansion import Batch, Expansion, Fit
 from jaxgibbs.posterior._linearize._layout import Block, Layout
 from jaxgibbs.posterior._prior import TemperedPrior
 from jaxgibbs.posterior._sizing import Footprint
-from jaxgibbs.posterior._structures._diagonal import Diagonal
+from jaxgibbs.posterior._structures._diagonal import Diagonal, solved
 from jaxgibbs.posterior._structures._explicit import Axes, Explicit
 from jaxgibbs.posterior._totals import Rows
 
@@ -63,8 +63,8 @@ class Kronecker(Diagonal):
             return cls(*_finished(layout, sums, axes)), fit
 
     def covariance(self, expansion: Expansion, tempered: TemperedPrior) -> tuple[Any, jax.Array]:
-        covariance, free_energy = Diagonal.covariance(self, expansion, tempered)
-        return Explicit(covariance.root, self.axes), _if_accurate(self, tempered, free_energy)
+        root, free_energy = solved(self.curvatures, tempered, roundings=_SVD_ROUNDINGS)
+        return Explicit(root, self.axes), free_energy
 
 
 def _turned_sides(layout: Layout, block: Block) -> tuple[bool, bool]:
@@ -162,14 +162,3 @@ def _refuse_derivative(primals: Any, tangents: Any) -> Any:
         "its axes have none where eigenvalues are equal. Use another structure, or give one "
         "noise_variance to laplace or gibbs instead."
     )
-
-
-@guarded
-def _if_accurate(
-    require: Require, kronecker: Kronecker, tempered: TemperedPrior, free_energy: jax.Array
-) -> jax.Array:
-    stiffness = tempered.layout.by_weight(tempered.reach) * kronecker.curvatures
-    # A root's error tells most in a direction where the data's precision equals the prior's.
-    error = abs(_float32.noise(jnp.sqrt(stiffness.max()), _SVD_ROUNDINGS))
-    _float32.require_accurate(require, error, "its covariance")
-    return free_energy
