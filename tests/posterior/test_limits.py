@@ -215,3 +215,23 @@ def test_near_alpha_1_the_kernel_form_still_agrees_with_the_dense_one():
         return np.hstack([posterior.kl_by_scale(post), variances.ravel()])
 
     assert_allclose(summary("kernel"), summary("dense"), rtol=1e-4)
+
+
+@pytest.mark.rounding
+@pytest.mark.parametrize("alpha", [0.0, 0.999])
+def test_the_kernel_form_of_a_wide_layer(alpha):
+    """Only at such sizes does XLA fuse a product with the sum after it."""
+    net, x = networks.mlp((512, 10)), np.random.default_rng(0).random((70, 600), np.float32) / 20
+    start, y = net.init(KEY, x), np.zeros((60, 10))
+    options = {"likelihood": "gaussian", "structure": "kernel"}
+    post = posterior.laplace(
+        posterior.gauss_newton(net, start, (x[:60], y), **options), alpha=alpha
+    )
+    found = posterior.predict(post, x[60:]).variance, posterior.joint_covariance(post, x[60:])
+    with jax.enable_x64():
+        wide = posterior.laplace(
+            posterior.gauss_newton(net, start, (x[:60], y), **options), alpha=alpha
+        )
+        expected = np.asarray(posterior.joint_covariance(wide, x[60:]))
+    assert_allclose(found[0], np.einsum("icic->ic", expected), rtol=1e-3)
+    assert_allclose(found[1], expected, atol=1e-3 * expected.max())

@@ -46,10 +46,10 @@ class Whole(NamedTuple):
             return (self.values**2).sum(axis=(0, 1))
         return _squares_in_turn(lambda i, c: self.values[i, c], self.values.shape)
 
-    def paired(self, pair: Pair, variances: jax.Array) -> jax.Array:
-        """Within each example, entries of `J diag(variances) J'`."""
+    def paired(self, pair: Pair, variances: jax.Array | None) -> jax.Array:
+        """Within each example, entries of `J diag(variances) J'`, or of `J J'`."""
         rows = self.factor().gradients
-        return pair(rows * variances.reshape(1, 1, -1), rows)
+        return pair(rows if variances is None else rows * variances.reshape(1, 1, -1), rows)
 
 
 class Applied(NamedTuple):
@@ -100,11 +100,11 @@ class Applied(NamedTuple):
             return self.whole().squares()
         return _squares_in_turn(lambda i, c: self.inputs[i].T @ self.gradients[i, c], shape)
 
-    def paired(self, pair: Pair, variances: jax.Array) -> jax.Array:
+    def paired(self, pair: Pair, variances: jax.Array | None) -> jax.Array:
         if self.is_shared:
             return self.whole().paired(pair, variances)
         inputs, gradients = self.factor()
-        return pair(gradients * (inputs**2 @ variances)[:, None], gradients)
+        return pair(gradients * by_unit(inputs**2, variances)[:, None], gradients)
 
 
 @jax.tree_util.register_dataclass
@@ -135,8 +135,8 @@ class LookedUp:
         blank = jnp.zeros((self.length, self.gradients.shape[-1]))
         return blank.at[self.tokens].add((self.gradients**2).sum(axis=1))
 
-    def paired(self, pair: Pair, variances: jax.Array) -> jax.Array:
-        weighted = self.gradients * variances[self.tokens][:, None]
+    def paired(self, pair: Pair, variances: jax.Array | None) -> jax.Array:
+        weighted = self.gradients * (1 if variances is None else variances[self.tokens][:, None])
         return pair(Factor.of(weighted).gradients, Factor.of(self.gradients).gradients)
 
 
@@ -145,6 +145,11 @@ Form = Whole | Applied | LookedUp
 
 def factors(forms: Sequence[Form]) -> list[Factor]:
     return [form.factor() for form in forms]
+
+
+def by_unit(products: jax.Array, variances: jax.Array | None) -> jax.Array:
+    # A matrix of ones is no stand-in for None: JAX 0.10 miscompiles that product on a CPU.
+    return products.sum(axis=1, keepdims=True) if variances is None else products @ variances
 
 
 def turned(matrices: jax.Array, axes: Sides) -> jax.Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs.posterior._linearize._forms import Form, Pair
+from jaxgibbs.posterior._linearize._forms import Form, Pair, by_unit
 
 
 class Within(NamedTuple):
@@ -15,8 +15,8 @@ class Within(NamedTuple):
         """For arrays of shape (examples, rows, n), those entries of `left right'`."""
         return self.pair(left, right)
 
-    def of_block(self, form: Form, variances: jax.Array) -> jax.Array:
-        """Those entries of `J diag(variances) J'`, with the variances in the block's shape."""
+    def of_block(self, form: Form, variances: jax.Array | None) -> jax.Array:
+        """Entries of `J diag(variances) J'`, for variances in the block's shape, or of `J J'`."""
         return form.paired(self.pair, variances)
 
 
@@ -26,16 +26,16 @@ class Across:
     def of_rows(self, left: jax.Array, right: jax.Array) -> jax.Array:
         return jnp.inner(left, right)
 
-    def of_block(self, form: Form, variances: jax.Array) -> jax.Array:
+    def of_block(self, form: Form, variances: jax.Array | None) -> jax.Array:
         inputs, gradients = factor = form.factor()
-        variances = variances.reshape(factor.shape)
+        variances = None if variances is None else variances.reshape(factor.shape)
         if factor.shape[0] == 1:
             rows = gradients * inputs[:, None]
-            return jnp.inner(rows * variances[None], rows)
+            return jnp.inner(rows if variances is None else rows * variances[None], rows)
 
         def with_all(example: tuple[jax.Array, jax.Array]) -> jax.Array:
-            by_unit = (inputs * example[0][None]) @ variances
-            return jnp.inner(example[1], gradients * by_unit[:, None])
+            scales = by_unit(inputs * example[0][None], variances)
+            return jnp.inner(example[1], gradients * scales[:, None])
 
         return jax.lax.map(with_all, (inputs, gradients))
 

@@ -95,7 +95,8 @@ class DataSpace:
         def paired(left: Any, right: Any) -> jax.Array:
             return products.of_rows(left.reshape(*shape, -1), right.reshape(*shape, -1))
 
-        priors = list(map(products.of_block, forms, layout.matrices(layout.by_weight(variances))))
+        pairs = zip(layout.blocks, forms, strict=True)
+        priors = [variances[block.scale] * products.of_block(form, None) for block, form in pairs]
         total = magnitude = sum(priors[1:], priors[0])
         shared = later_dual = jnp.zeros((shape[0] * shape[1], len(self.grams[0])))
         later = jnp.zeros_like(total)
