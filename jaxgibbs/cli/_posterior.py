@@ -1,6 +1,7 @@
 """`jaxgibbs posterior`."""
 
 import enum
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -126,9 +127,12 @@ def posterior_command(
             )
             curvature = posterior.gauss_newton(net, variables, train, **options)
             status.update("Tuning")
-            tuned = posterior.tune(
-                curvature, validation, solver=getattr(posterior, solver), alphas=alpha
-            )
+            with warnings.catch_warnings():
+                # Its advice names options that only Python has. The scores say it instead.
+                warnings.filterwarnings("ignore", "tune stopped at the edge")
+                tuned = posterior.tune(
+                    curvature, validation, solver=getattr(posterior, solver), alphas=alpha
+                )
             candidates = {"plain": posterior.plain(curvature), "posterior": tuned.posterior}
             predictions = {name: posterior.predict(p, test[0]) for name, p in candidates.items()}
 
@@ -146,6 +150,10 @@ def _print_scores(tuned: posterior.Tuned, on_test: list[Any]) -> None:
         typer.echo(
             f"Tuned: prior variance {post.prior_variance[0]:.3g}, "
             f"temperature {post.temperature:.3g}, alpha {float(post.alpha):g}"
+        )
+    if tuned.at_edge:
+        typer.echo(
+            "That is at the edge of the search. In Python, posterior.tune takes wider grids."
         )
     table = rich.table.Table("", box=rich.box.SIMPLE_HEAD, pad_edge=False)
     for split in ("tuning", "test"):
