@@ -100,7 +100,11 @@ class Batch(NamedTuple):
     def fit(self, outputs: jax.Array) -> Fit:
         if not isinstance(self.model.likelihood, Normal):
             return Fit(self.loss(outputs), jnp.zeros(()))
-        return Fit(self.by_output((outputs - self.y) ** 2), self.by_output(jnp.ones_like(outputs)))
+        sums = [self.by_output(each) for each in ((outputs - self.y) ** 2, jnp.ones_like(outputs))]
+        if outputs.shape[-1] != (width := self.model.layout.output_shape[-1]):
+            # The last axis runs along sequences of several lengths, so only its total counts.
+            sums = [jnp.full(width, each.sum() / width) for each in sums]
+        return Fit(*sums)
 
     def linearized(self, samples: int | None = None, stream: int = 0) -> Linearized:
         """With `samples`, that many random rows whose J'J is right on average, and no residuals."""

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 # A longer list is first visited at about this many places.
 _COARSE_PLACES = 9
+# A loss that is higher by this share is clearly worse.
+_CLEARLY = 0.02
 
 
 class Trial(NamedTuple):
@@ -46,7 +48,8 @@ def rank(trial: Trial) -> tuple[bool, float]:
     return (True, 0) if math.isnan(trial.loss) else (False, trial.loss)
 
 
-def search(best_of: Callable[[list[Trial]], Trial], grids: Grids) -> list[Trial]:
+def search(best_of: Callable[[list[Trial]], Trial], grids: Grids, *, dear: bool) -> list[Trial]:
+    """`dear` is for solves that take far longer under a wider prior."""
     variances, temperatures, alphas = grids
     by_ratio = collections.defaultdict(list)
     for variance in variances:
@@ -67,7 +70,7 @@ def search(best_of: Callable[[list[Trial]], Trial], grids: Grids) -> list[Trial]
         if stride == 1:
             place = min(range(len(ratios)), key=rank_of)
         elif alpha == alphas[0]:
-            place = _scan(rank_of, len(ratios), stride)
+            place = _scan(rank_of, len(ratios), stride, dear)
         place = _descend(rank_of, len(ratios), place)
     return sorted(tried.values(), key=rank)
 
@@ -87,13 +90,17 @@ def least(rank_of: Callable[[int], Any], length: int) -> int:
     return _descend(rank_of, length, min(range(0, length, stride), key=rank_of))
 
 
-def _scan(rank_of: Callable[[int], Any], length: int, stride: int) -> int:
-    """From the narrowest prior, until two steps are worse: the widest are the dearest to solve."""
+def _scan(rank_of: Callable[[int], Any], length: int, stride: int, dear: bool) -> int:
+    """From the narrowest prior, until two steps are worse, or if `dear` one is clearly worse."""
     best = 0
     for place in range(0, length, stride):
         if rank_of(place) <= rank_of(best):
             best = place
-        elif place - best >= 2 * stride:
+            continue
+        (refused, loss), least = rank_of(place), rank_of(best)[1]
+        if place - best >= 2 * stride or (
+            dear and (refused or loss - least > _CLEARLY * abs(least))
+        ):
             break
     return best
 

@@ -151,8 +151,11 @@ def tune(
             return _ascent.Found(post, jnp.zeros(0, bool))
         return _ascent.climb(curvature, prior(trial), noises=noises, free=free, with_mean=with_mean)
 
-    grids = grids._replace(alphas=grids.alphas[:1])
-    trials = [] if free else _by_evidence(climb, grids)
+    grids, dear = (
+        grids._replace(alphas=grids.alphas[:1]),
+        with_mean and not curvature.structure.is_exact,
+    )
+    trials = [] if free else _by_evidence(climb, grids, dear)
     best = trials[0] if trials else grids.corner(0)
     post, at_edge = climb(best)
     if _checks.is_traced(at_edge):
@@ -187,14 +190,14 @@ def _noises(curvature: Curvature, noise: Any) -> int:
     return model.layout.output_shape[-1] if noise == "each" else 1
 
 
-def _by_evidence(climb: Callable[[Trial], _ascent.Found], grids: Grids) -> list[Trial]:
+def _by_evidence(climb: Callable[[Trial], _ascent.Found], grids: Grids, dear: bool) -> list[Trial]:
     def scored(trials: list[Trial]) -> Trial:
         try:
             return trials[0]._replace(loss=-float(log_evidence(climb(trials[0]).posterior)))
         except _ascent.REFUSALS:
             return trials[0]
 
-    trials = _grid_search.search(scored, grids)
+    trials = _grid_search.search(scored, grids, dear=dear)
     # If the next narrower prior was refused, the evidence may peak there: this raises its error.
     for trial in _grid_search.refused_beside(trials):
         if trial.prior_variance < trials[0].prior_variance:

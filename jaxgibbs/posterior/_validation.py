@@ -101,10 +101,10 @@ def best(search: Search, noises: int) -> tuple[Posterior, list[Trial], Scores, S
 
     plain = _solve.plain(curvature, noise_variance=best_noise(_solve.plain(curvature)))
     baseline, noise = search.scored(plain), plain.noise_variance if noises else None
-    found, last = None, math.inf
+    found, last, dear = None, math.inf, search.with_mean and not curvature.structure.is_exact
     for _ in range(_MOST_TURNS if noises else 1):
         search = search._replace(curvature=_curvature.with_noise(curvature, noise))
-        trials = _grid_search.search(search.best_of, search.grids)
+        trials = _grid_search.search(search.best_of, search.grids, dear=dear)
         found = found or (plain, trials, baseline)
         if last < math.inf and not trials[0].loss < last - _LEAST_GAIN:
             break

@@ -174,3 +174,23 @@ def test_what_is_wrong_with_the_data_is_named():
         posterior.gauss_newton(
             TAGGER, weights(), datasets.batches([PADDED, stray]), ignore_label=-100
         )
+
+
+def test_a_regression_whose_outputs_are_sequences_of_several_lengths():
+    net = networks.from_linen(nn.Sequential([nn.Dense(1), lambda x: x[..., 0]]))
+    y, variables = X[:, 0] + X[:, 1] ** 2, net.init(KEY, X)
+    stream = datasets.batches(
+        [
+            (X[:30].reshape(10, 3, 4), y[:30].reshape(10, 3)),
+            (X[30:].reshape(10, 2, 4), y[30:].reshape(10, 2)),
+        ]
+    )
+    found = [
+        posterior.tune(
+            posterior.gauss_newton(net, variables, data, likelihood="gaussian")
+        ).posterior
+        for data in (stream, (X, y))
+    ]
+    assert_allclose(
+        *(summary(post, X[:2, None] if post is found[0] else X[:2]) for post in found), rtol=1e-3
+    )

@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxgibbs
 from jaxgibbs import posterior
-from jaxgibbs.posterior import _solve
+from jaxgibbs.posterior import _grid_search, _solve
 from jaxgibbs.posterior._overshoot import OvershootError
 from support import KEY, NET, TEST, TRAIN
 
@@ -177,3 +177,14 @@ def test_a_refusal_beside_the_best_setting_is_skipped_but_not_in_silence(validat
     assert tuned.posterior.prior_variance[0] / tuned.posterior.temperature == (
         2**-6 if validation else 2**-5
     )
+
+
+def test_a_dear_search_tries_no_prior_far_beyond_the_best():
+    def best_of(trials):
+        return trials[0]._replace(loss=1 + np.log10(trials[0].prior_variance) ** 2)
+
+    grids = _grid_search.Grids((10.0 ** np.arange(-8, 19)).tolist(), [1.0], [0.0])
+    for dear, widest in [(False, 1e7), (True, 1e4)]:
+        trials = _grid_search.search(best_of, grids, dear=dear)
+        assert trials[0].prior_variance == 1
+        assert max(trial.prior_variance for trial in trials) == widest

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxgibbs._core import _device
 from jaxgibbs.posterior._linearize._factors import Factor
 
+# A smaller matrix is less work than a turn of a loop.
 _LEAST_IN_TURN = 2**13
 
 Pair = Callable[[jax.Array, jax.Array], jax.Array]
