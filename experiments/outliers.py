@@ -5,6 +5,7 @@ take several minutes on 2 cores.
 """
 
 import importlib.util
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -56,13 +57,16 @@ def auroc(inside: np.ndarray, outside: np.ndarray) -> float:
     return stats.mannwhitneyu(*entropies).statistic / (len(inside) * len(outside))
 
 
+def as_images(x: np.ndarray) -> np.ndarray:
+    """With one channel. Smaller ones, as in a quick trial, are padded to LeNet's size."""
+    x = x.reshape(*x.shape[:3], 1)
+    return np.pad(x, [(0, 0), *((0, n) for n in np.subtract(models.IMAGE, x.shape[1:]))])
+
+
 options = parse(__doc__)
 (x, y), test = options.load("mnist")
-x, digits, clothes = (
-    np.reshape(each, (-1, *models.IMAGE))
-    for each in (x, test[0], options.load("fashion_mnist")[1][0])
-)
-held_out = len(x) // 30
+x, digits, clothes = map(as_images, (x, test[0], options.load("fashion_mnist")[1][0]))
+held_out = math.ceil(len(x) / 30)
 train, validation = (x[held_out:], y[held_out:]), (x[:held_out], y[:held_out])
 epochs = options.size(paper=(1, 20)).epochs
 steps = epochs * flow.steps_per_epoch(len(train[0]), 128)
