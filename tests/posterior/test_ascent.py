@@ -117,6 +117,7 @@ def test_a_noise_that_was_given_is_kept():
     assert_allclose(*(each.posterior.noise_variance for each in found), rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_on_a_grid_of_priors_the_noise_is_still_chosen():
     post = posterior.tune(curvature(), solver=posterior.gibbs, prior_variances=2).posterior
     noise, _ = peak(lambda noise: marginal_likelihood(np.hstack([2, 2, noise])), 1)
@@ -125,6 +126,7 @@ def test_on_a_grid_of_priors_the_noise_is_still_chosen():
 
 @pytest.mark.filterwarnings("ignore:tune stopped")
 @pytest.mark.parametrize("noise", [None, "each"])
+@pytest.mark.slow
 def test_validation_data_choose_the_noise_too(noise):
     tuned = posterior.tune(curvature("diagonal"), (X[60:], Y[60:]), noise=noise)
     errors = ((X @ KERNEL - Y)[60:] ** 2).mean(axis=0 if noise else None)
@@ -133,7 +135,8 @@ def test_validation_data_choose_the_noise_too(noise):
     assert_allclose(tuned.posterior.noise_variance, errors, rtol=0.5)
 
 
-@pytest.mark.parametrize("structure", ["kronecker", pytest.param("dense", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("structure", ["kronecker", "dense"])
+@pytest.mark.slow
 def test_under_vmap_each_split_gets_its_own_settings(structure):
     def tuned(x, y):
         fitted = posterior.gauss_newton(
@@ -149,6 +152,7 @@ def test_under_vmap_each_split_gets_its_own_settings(structure):
         assert_allclose(settings_of(post), settings_of(tuned(x[split], y[split]).posterior), 0.02)
 
 
+@pytest.mark.slow
 def test_a_classifier_gets_a_variance_for_each_scale():
     fitted = posterior.gauss_newton(NET, NET.init(KEY, TRAIN[0]), TRAIN, structure="diagonal")
     post = posterior.tune(fitted).posterior
@@ -169,6 +173,7 @@ def test_an_edge_is_never_silent():
 
 
 @pytest.mark.rounding
+@pytest.mark.slow
 def test_a_peak_that_float32_cannot_reach_is_refused():
     x = np.float32(np.repeat(X[:, :1], 6, axis=1))
     options = {"likelihood": "gaussian", "structure": "kernel"}

@@ -77,8 +77,9 @@ def test_a_tagger_is_the_exact_posterior_of_its_kept_positions_at_any_length():
 
 @pytest.mark.parametrize(
     "structure",
-    ["kronecker", *(pytest.param(each, marks=pytest.mark.slow) for each in ("dense", "kernel"))],
+    ["kronecker", "dense", "kernel"],
 )
+@pytest.mark.slow
 def test_a_stream_of_two_lengths_is_the_padded_array(structure):
     stream = datasets.batches([cut(slice(7), 4), cut(slice(7, 15), 4), cut(slice(15, 30), 2)])
     streamed = posterior.gauss_newton(TAGGER, weights(), stream, structure=structure)
@@ -88,6 +89,7 @@ def test_a_stream_of_two_lengths_is_the_padded_array(structure):
 
 
 @pytest.mark.parametrize("structure", ["dense", "kronecker"])
+@pytest.mark.slow
 def test_gibbs_on_a_stream_is_gibbs_on_its_arrays(structure):
     fit = functools.partial(posterior.gauss_newton, NET, weights(NET), structure=structure)
     curvatures = fit(in_batches(10), batch_size=25), fit(TRAIN)
@@ -95,6 +97,7 @@ def test_gibbs_on_a_stream_is_gibbs_on_its_arrays(structure):
     assert_allclose(*found, rtol=2e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_an_ignored_example_is_as_if_it_were_not_there():
     fit = functools.partial(posterior.gauss_newton, NET, weights(NET), structure="kronecker")
     curvatures = fit(TRAIN, ignore_label=0), fit((X[Y > 0], Y[Y > 0]))
@@ -102,6 +105,7 @@ def test_an_ignored_example_is_as_if_it_were_not_there():
 
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "bernoulli"])
+@pytest.mark.slow
 def test_missing_targets_leave_each_output_its_own_examples(likelihood):
     net, y = networks.mlp((2,)), np.where(RNG.random((50, 2)) < 0.3, -9, X[:, :2] > 0)
     variables = jax.tree.map(np.zeros_like, net.init(KEY, X))
@@ -176,6 +180,7 @@ def test_what_is_wrong_with_the_data_is_named():
         )
 
 
+@pytest.mark.slow
 def test_a_regression_whose_outputs_are_sequences_of_several_lengths():
     net = networks.from_linen(nn.Sequential([nn.Dense(1), lambda x: x[..., 0]]))
     y, variables = X[:, 0] + X[:, 1] ** 2, net.init(KEY, X)

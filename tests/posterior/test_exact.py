@@ -199,6 +199,7 @@ def test_evidence_under_jit_vmap_and_grad(structure):
         assert_gradient_matches_differences(truth, setting, gradient=lambda _, s=slope: [s])
 
 
+@pytest.mark.slow
 def test_drawn_outputs_are_the_linearised_network_at_the_drawn_weights():
     post = posterior.gibbs(curvature("kronecker"), prior_mean=PRIOR_MEAN, **SETTING)
     drawn = np.asarray(posterior.sample_outputs(KEY, post, NEW[:4], 4001)).reshape(4001, -1)

@@ -62,6 +62,7 @@ def test_files_of_format_1_open_and_give_the_literal_algorithm(structure):
     assert_allclose(*(posterior.predict(each, x).variance for each in (post, again)), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_curvature_of_a_stream_asks_for_it_again(tmp_path):
     stream = datasets.batches([TRAIN])
     fitted = posterior.gauss_newton(NET, NET.init(KEY, X), stream)
@@ -110,6 +111,7 @@ class Modern(nnx.Module):
     ],
     ids=["boxes and a dict", "nnx"],
 )
+@pytest.mark.slow
 def test_a_network_made_anew_takes_the_file(make, x, tmp_path):
     net = make()
     post = posterior.plain(

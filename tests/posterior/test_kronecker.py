@@ -126,12 +126,14 @@ def test_a_block_that_is_a_kronecker_product_is_exact(pooled, monkeypatch):
     assert_allclose(found[..., 5].ravel(), expected.ravel(), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_long_table_has_the_exact_diagonal():
     fit, new, hessian, rows = problem("long table", True)
     post = posterior.laplace(fit(structure="diagonal"))
     assert_allclose(in_loss_metric(post, new), (rows**2 / (np.diag(hessian) + 1)).sum((1, 2)), 1e-3)
 
 
+@pytest.mark.slow
 def test_sides_that_are_too_long_keep_the_weights_own_axes(monkeypatch):
     monkeypatch.setattr(_kronecker, "_LONGEST_OTHER_SIDE", 2)
     monkeypatch.setattr(_forms, "_LEAST_IN_TURN", 1)
@@ -140,6 +142,7 @@ def test_sides_that_are_too_long_keep_the_weights_own_axes(monkeypatch):
     assert_allclose(in_loss_metric(post, new), (rows**2 / (np.diag(hessian) + 1)).sum((1, 2)), 1e-3)
 
 
+@pytest.mark.slow
 def test_random_directions_are_right_on_average_in_batches_of_any_size():
     fit, _, hessian, _ = problem("dense", False)
     found = [fit(structure="diagonal", samples=11, batch_size=size) for size in (7, 120)]

@@ -121,6 +121,7 @@ def test_what_cannot_fit_is_refused_with_its_size_and_a_way_out(monkeypatch):
 
 @pytest.mark.rounding
 @pytest.mark.parametrize("structure", ["kronecker", "diagonal"])
+@pytest.mark.slow
 def test_conjugate_gradients_take_inputs_in_unlike_units(structure):
     x, net = X * np.float32([1e-2, 1, 10, 100]) + np.float32([0, 5, 0, 200]), networks.mlp((1,))
     options = {"likelihood": "gaussian", "structure": structure}
@@ -219,6 +220,7 @@ def test_near_alpha_1_the_kernel_form_still_agrees_with_the_dense_one():
 
 @pytest.mark.rounding
 @pytest.mark.parametrize("alpha", [0.0, 0.999])
+@pytest.mark.slow
 def test_the_kernel_form_of_a_wide_layer(alpha):
     """Only at such sizes does XLA fuse a product with the sum after it."""
     net, x = networks.mlp((512, 10)), np.random.default_rng(0).random((70, 600), np.float32) / 20
