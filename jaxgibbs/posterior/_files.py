@@ -40,6 +40,9 @@ def save(
         path: the file, usually ending in `.npz`. Its folder is made if need be.
         overwrite: whether to replace a file that exists.
 
+    Returns:
+        Nothing. `load` reads the file back.
+
     Raises:
         FileExistsError: if `path` exists and `overwrite` is False.
         OSError: if it cannot be written. Any earlier file is then untouched.
@@ -51,9 +54,12 @@ def save(
         >>> variables = net.init(jax.random.key(0), jnp.ones((1, 1)))
         >>> curvature = posterior.gauss_newton(net, variables, train, likelihood="gaussian")
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     save(curvature, f"{folder}/curvature.npz")
-        ...     load(f"{folder}/curvature.npz", net)
-        Curvature(dense, sizes=(2,))
+        ...     save(posterior.laplace(curvature), f"{folder}/posterior.npz")
+        ...     os.listdir(folder)
+        ['posterior.npz']
+
+    References:
+        NumPy's `numpy.lib.format`, which describes the archive and its arrays.
     """
     if not isinstance(fitted, Posterior | Curvature):
         raise TypeError(
@@ -94,11 +100,25 @@ def load(
             the examples needs it, as `gibbs` does.
 
     Returns:
-        The `Posterior` or the `Curvature`. See `save` for an example.
+        The `Posterior` or the `Curvature`.
 
     Raises:
         ValueError: if the file is damaged or has a newer format, if `net` computes something else
             than the saved network did, or if JAX's precision is not that of the file.
+
+    Examples:
+        >>> import jax, tempfile
+        >>> from jaxgibbs import networks, posterior
+        >>> net, train = networks.mlp((1,)), ([[-1.0], [1.0]], [-3.0, 3.0])
+        >>> variables = net.init(jax.random.key(0), jnp.ones((1, 1)))
+        >>> curvature = posterior.gauss_newton(net, variables, train, likelihood="gaussian")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(curvature, f"{folder}/curvature.npz")
+        ...     load(f"{folder}/curvature.npz", net)
+        Curvature(dense, sizes=(2,))
+
+    References:
+        NumPy's `numpy.lib.format`, which describes the archive and its arrays.
     """
     path, net = Path(path).expanduser(), checked_network(net)
     header, arrays = _read(path)
