@@ -24,9 +24,7 @@ def checked_tree(
     tree: Any, examples: int | None, name: str, *, like: Any = None, finite: bool = True
 ) -> Any:
     """`host_rows` for each array of a pytree. A DataFrame takes the column order of `like`'s."""
-    columns: dict[str, list[Any]] = {}
-    if like is not None:
-        _rows.map_arrays(lambda a, path: columns.update({path: _columns(a)}), like, examples)
+    columns = {} if like is None else column_names(like, examples)
 
     def checked(array: Any, path: str) -> Any:
         own, wanted = _columns(array), columns.get(path, [])
@@ -42,6 +40,13 @@ def checked_tree(
             f"{found or 'there are none'}. Close the model over what all examples share."
         )
     return tree
+
+
+def column_names(tree: Any, examples: int | None) -> dict[str, list[Any]]:
+    """By the path of each of a user's arrays. Only a DataFrame has any."""
+    columns: dict[str, list[Any]] = {}
+    _rows.map_arrays(lambda array, path: columns.update({path: _columns(array)}), tree, examples)
+    return columns
 
 
 def host_rows(value: Any, name: str, *, finite: bool = True) -> Any:

@@ -16,7 +16,7 @@ from jaxgibbs.posterior._linearize import _layout
 from jaxgibbs.posterior._linearize._layout import Layout
 from jaxgibbs.posterior._model import Model
 
-# Only sizes depend on the count, and past this many examples a rough one gives the same sizes.
+# The count only sets sizes, of batches and of samples. Past this many, an estimate will do.
 _MOST_COUNTED = 2**15
 
 

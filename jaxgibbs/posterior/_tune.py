@@ -119,6 +119,7 @@ def tune(
         _grid(alphas, 0.0, "alphas"),
     )
     noises = _noises(curvature, noise)
+    dear = with_mean and not curvature.structure.is_exact
     _predict.require_link(link)
 
     def prior(trial: Trial) -> TemperedPrior:
@@ -131,7 +132,7 @@ def tune(
     if not by_evidence:
         examples = _data.in_memory(model, validation, "validation")
         search = _validation.Search(curvature, prior, with_mean, grids, examples, link)
-        post, trials, scores, plain_scores = _validation.best(search, noises)
+        post, trials, scores, plain_scores = _validation.best(search, noises, dear=dear)
         edges = [] if post.covariance is None else grids.edges(trials[0]) + _unsolved(trials)
         return Tuned(post, trials, scores, plain_scores, _warned(edges))
 
@@ -151,10 +152,7 @@ def tune(
             return _ascent.Found(post, jnp.zeros(0, bool))
         return _ascent.climb(curvature, prior(trial), noises=noises, free=free, with_mean=with_mean)
 
-    grids, dear = (
-        grids._replace(alphas=grids.alphas[:1]),
-        with_mean and not curvature.structure.is_exact,
-    )
+    grids = grids._replace(alphas=grids.alphas[:1])
     trials = [] if free else _by_evidence(climb, grids, dear)
     best = trials[0] if trials else grids.corner(0)
     post, at_edge = climb(best)

@@ -90,7 +90,9 @@ class Search(NamedTuple):
         return scored(best)
 
 
-def best(search: Search, noises: int) -> tuple[Posterior, list[Trial], Scores, Scores]:
+def best(
+    search: Search, noises: int, *, dear: bool
+) -> tuple[Posterior, list[Trial], Scores, Scores]:
     """The posterior, the trials, its scores and the plain network's. It chooses so many noises."""
     curvature, y = search.curvature, search.examples.y
 
@@ -101,7 +103,7 @@ def best(search: Search, noises: int) -> tuple[Posterior, list[Trial], Scores, S
 
     plain = _solve.plain(curvature, noise_variance=best_noise(_solve.plain(curvature)))
     baseline, noise = search.scored(plain), plain.noise_variance if noises else None
-    found, last, dear = None, math.inf, search.with_mean and not curvature.structure.is_exact
+    found, last = None, math.inf
     for _ in range(_MOST_TURNS if noises else 1):
         search = search._replace(curvature=_curvature.with_noise(curvature, noise))
         trials = _grid_search.search(search.best_of, search.grids, dear=dear)

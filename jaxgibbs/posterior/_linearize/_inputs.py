@@ -20,13 +20,7 @@ class InputForm(NamedTuple):
         """`given` is the user's own form of the checked inputs `x`."""
         leaves, tree = jax.tree.flatten(x)
         arrays = tuple(jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in leaves)
-        columns: dict[str, Any] = {}
-        if given is not None:
-            _rows.map_arrays(
-                lambda table, path: columns.update({path: getattr(table, "columns", ())}),
-                given,
-                _rows.count(x),
-            )
+        columns = {} if given is None else _examples.column_names(given, _rows.count(x))
         return cls(tree, arrays, tuple(tuple(columns.get(path, ())) for path in _rows.by_path(x)))
 
     def __str__(self) -> str:
