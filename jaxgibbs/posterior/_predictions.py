@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxgibbs._core import _checks
+
 
 class ClassPrediction(NamedTuple):
     """Each of shape (examples, ..., classes). `mean` and `variance` are those of the logits."""
@@ -61,15 +63,16 @@ class RegressionMixture(NamedTuple):
 Prediction = ClassPrediction | LabelPrediction | RegressionPrediction | RegressionMixture
 
 
-def mixture(predictions: Sequence[Prediction] | Prediction) -> Prediction:
+def mixture(predictions: Sequence[Prediction] | Prediction, *, stacked: bool = False) -> Prediction:
     """The equal mixture of predictions for the same inputs, as from networks of several seeds.
 
     Probabilities and densities are averaged: `p(y | x) = mean_k p_k(y | x)`. The variance is the
     mean of the members' variances, plus the variance of their means.
 
     Args:
-        predictions: a list of them, or one whose first axis runs over the members, as `jax.vmap`
-            returns it. A single prediction is always read in that way.
+        predictions: a list of them.
+        stacked: says that `predictions` is instead one whose first axis runs over the members, as
+            `jax.vmap` returns it. Its shape alone could also be that of a batch of sequences.
 
     Returns:
         A prediction of the same kind, or a `RegressionMixture` for a regression.
@@ -83,7 +86,12 @@ def mixture(predictions: Sequence[Prediction] | Prediction) -> Prediction:
     References:
         Eschenhagen et al., *Mixtures of Laplace approximations* (2021).
     """
-    members = predictions if isinstance(predictions, Prediction) else _stacked(predictions)
+    _checks.require_flags(stacked=stacked)
+    if stacked != isinstance(predictions, Prediction):
+        raise TypeError(
+            "Give a list of predictions, or else one from jax.vmap together with stacked=True."
+        )
+    members: Any = predictions if stacked else _stacked(predictions)
     if isinstance(members, RegressionMixture):
         raise TypeError("A mixture of regressions cannot be mixed again. Mix all members at once.")
     if members.mean.ndim < 3:

@@ -67,9 +67,11 @@ def test_a_mixture_of_classifiers_averages_their_probabilities():
     logits = np.float32(np.log(p / (1 - p)))
     for stacked in (as_classes(p), posterior.LabelPrediction(logits, 0 * logits + 1, logits)):
         members = [type(stacked)(*each) for each in zip(*stacked, strict=True)]
-        for mixed in (posterior.mixture(members), posterior.mixture(stacked)):
+        for mixed in (posterior.mixture(members), posterior.mixture(stacked, stacked=True)):
             assert_allclose(mixed.probabilities, p.mean(axis=0), rtol=1e-5)
             assert_allclose(mixed.variance, stacked.variance.mean(0) + stacked.mean.var(0), 1e-5)
+    with pytest.raises(TypeError, match="stacked=True"):
+        posterior.mixture(as_classes(p))  # which could be 4 sequences
     with pytest.raises(ValueError, match="of one kind for the same inputs"):
         posterior.mixture([as_classes(p[0]), as_classes(p[1, :2])])
 
