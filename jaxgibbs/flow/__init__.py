@@ -1,6 +1,8 @@
 """Train a network and measure its layers: one pure run, or a sweep over many seeds."""
 
 from jaxgibbs.datasets._stream import BatchError
+from jaxgibbs.flow._activations import measure_activations
+from jaxgibbs.flow._against import against
 from jaxgibbs.flow._collect import collect
 from jaxgibbs.flow._compare import combine, compare
 from jaxgibbs.flow._files import FORMAT_VERSION, load, save
@@ -20,6 +22,7 @@ __all__ = [
     "History",
     "Interrupted",
     "Measurement",
+    "against",
     "collect",
     "combine",
     "compare",
@@ -27,6 +30,7 @@ __all__ = [
     "load",
     "log_steps",
     "measure",
+    "measure_activations",
     "run",
     "save",
     "steps_per_epoch",

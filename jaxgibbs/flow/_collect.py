@@ -17,7 +17,7 @@ from jaxgibbs.flow._run import History
 if TYPE_CHECKING:
     import xarray as xr
 
-Run = Mapping[int, Measurement | Mapping[str, Measurement]] | History
+Run = Mapping[int, Measurement | Mapping[str, Measurement]] | History | Measurement
 
 
 class _Table(NamedTuple):
@@ -33,9 +33,10 @@ def collect(
     """Labels your own measurements as the Dataset of a sweep, which `plot` and `save` take.
 
     Args:
-        runs: one seed's results of `measure`, as `{step: measurement}` for the split `"train"` or
-            as `{step: {split: measurement}}`; or the History of a `run`. For several seeds, give a
-            list of either, or values that were vmapped over the seeds.
+        runs: one seed's results of `measure` or `measure_activations`, as `{step: measurement}` for
+            the split `"train"` or as `{step: {split: measurement}}`. A single measurement stands
+            for step 0. It may also be the History of a `run`. For several seeds, give a list of
+            any of these, or values that were vmapped over the seeds.
         steps_per_epoch: how many steps make an epoch. A History knows its own.
         notes: JSON values to keep in the settings.
 
@@ -51,6 +52,11 @@ def collect(
         [0.0, 5.0]
     """
     steps_per_epoch = _checks.whole_number(steps_per_epoch, "steps_per_epoch")
+    if isinstance(runs, Sequence) and runs and type(runs[0]) is Measurement:
+        raise TypeError(
+            "A list of measurements could be one for each step or one for each seed. For steps, "
+            "pass dict(enumerate(measurements)), and for seeds [{0: each} for each in measurements]."
+        )
     by_seed: Any = runs if isinstance(runs, Sequence) and runs else [runs]
     first, *others = tables = [
         _of_history(run) if isinstance(run, History) else _of_loop(run, steps_per_epoch)
@@ -63,7 +69,7 @@ def collect(
                 f"{first.splits}, against steps {other.steps} on {other.splits}."
             )
     values = _joined([table.values for table in tables], np.concatenate, axis=0)
-    attributes = _result.attributes(values.settings, {"seeds": len(values.loss)}, notes)
+    attributes = _result.attributes(values.settings, {"seeds": len(values.i_x)}, notes)
     steps = np.array(first.steps, np.int32)
     return _result.dataset(values, steps, np.array(first.epochs), first.splits, {}, attributes)
 
@@ -80,6 +86,7 @@ def _of_history(history: History) -> _Table:
 
 
 def _of_loop(run: Any, steps_per_epoch: int) -> _Table:
+    run = {0: run} if isinstance(run, Measurement) else run
     if not (isinstance(run, Mapping) and run):
         raise TypeError(
             "A run must be a dict from step numbers to results of flow.measure, with at least one. "
@@ -103,7 +110,7 @@ def _of_loop(run: Any, steps_per_epoch: int) -> _Table:
             )
         if any(type(found) is not Measurement for found in by_split.values()):
             raise TypeError(f"Step {step} must hold only results of flow.measure.")
-        row = [_with_seed_axis(by_split[name], by_split[name].loss.ndim) for name in splits]
+        row = [_with_seed_axis(by_split[name], by_split[name].diverged.ndim) for name in splits]
         rows.append(_joined(row, np.stack, axis=1))
     epochs = tuple(step / steps_per_epoch for step in steps)
     return _Table(_joined(rows, np.stack, axis=1), steps, epochs, splits)

@@ -12,11 +12,12 @@ from jaxgibbs import datasets
 from jaxgibbs._core import _checks, _memory, _rows
 from jaxgibbs._core._sums import chunk_rows
 from jaxgibbs._training._likelihood import Bernoulli, Categorical
+from jaxgibbs.flow._layers import Layer
 from jaxgibbs.flow._plan import Measuring, Plan, make_plan
 from jaxgibbs.flow._reader import Reader
 from jaxgibbs.flow._split import Split
 from jaxgibbs.flow._streams import Feed
-from jaxgibbs.networks import Variables
+from jaxgibbs.networks import Layers, Network, Variables
 from jaxgibbs.networks._network import ModuleNetwork, checked_network
 from jaxgibbs.networks._trial import passes_trial
 
@@ -106,11 +107,15 @@ def read(
 def _checked(reader: Reader, plan: Plan, name: str, data: Any, **kind: bool) -> Split:
     split = reader.split(name, data, **kind)
     shapes = reader.shapes(split.x, name)
-    for layer in plan.layers if kind["measured"] else ():
-        if (width := plan.width(layer.name, shapes[layer.name])) != layer.width:
+    differs = _rows.shaped(split.x, 1) != _rows.shaped(reader.x, 1)
+    for layer in plan.layers if kind["measured"] and differs else ():
+        if (own := layer.sized(shapes, split.x)) != layer:
+            found = f"{own.width} units instead of {layer.width}"
+            if own.width == layer.width:
+                found = f"{own.repeats} positions instead of {layer.repeats}"
             raise ValueError(
-                f"{reader.mismatch(split.x, name)}, so layer {layer.name!r} has {width} units "
-                f"instead of {layer.width}. Pad the inputs alike, or leave it out with layers=."
+                f"{reader.mismatch(split.x, name)}, so layer {layer.name!r} has {found}. Pad the "
+                'inputs alike, pass positions="mean", or leave it out with layers=.'
             )
     return split
 
@@ -133,13 +138,33 @@ def _trial(
     passed = passes_trial(
         variables,
         inputs,
-        net=plan.net,
+        net=_with_views(plan),
         classifies=isinstance(plan.likelihood, Categorical | Bernoulli),
         separate_layers=(*(layer.name for layer in plan.layers), "logits") if in_parts else (),
         # Pairs, since a model's bare squeeze() would drop the axis of a single example.
         smallest_batch=2,
     )
     return passed if _checks.is_traced(passed) else None
+
+
+def _with_views(plan: Plan) -> Network:
+    """Views are computed in parts too, so they must pass the same trial."""
+    views = tuple(layer for layer in plan.layers if layer.view is not None)
+    viewed: Any = _Viewed(plan.net.apply, views)
+    return plan.net._replace(apply=viewed) if views else plan.net
+
+
+class _Viewed(NamedTuple):
+    """Equal for equal views, so that a repeated call compiles nothing."""
+
+    apply: Callable[..., Layers]
+    views: tuple[Layer, ...]
+
+    def __call__(self, variables: Variables, x: Any) -> Layers:
+        layers = self.apply(variables, x)
+        return Layers(
+            [*((each.name, each.given(layers, x)) for each in self.views), *layers.items()]
+        )
 
 
 def _token_check(plan: Plan, variables: Any, name: str) -> Callable[[Split], Split]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 # Each format only adds to the one before, so older files open as they are.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # A mark in a result's `encoding`, which no file keeps.
 WRITTEN_ELSEWHERE = "written_by_another_process"
 # NetCDF 3 holds no more in one variable, or in one record of all variables along an unlimited axis.

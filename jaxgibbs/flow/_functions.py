@@ -11,19 +11,35 @@ from jaxgibbs import information
 from jaxgibbs.flow._gradients import gradient_statistics
 
 
+class Described:
+    """A function of ours that wraps an `estimator`, and whose `repr` says all about it."""
+
+    other: str
+    estimator: Any
+
+
 def takes_key(function: Any) -> bool:
     """Whether it needs one from us. A key that the user has bound to it stays in force."""
     key = inspect.signature(function).parameters.get("key")
     return key is not None and (key.default is key.empty or key.default is None)
 
 
+def unbound(function: Any) -> Any:
+    return function.func if isinstance(function, functools.partial) else function
+
+
 def is_ours(function: Any) -> bool:
-    function = function.func if isinstance(function, functools.partial) else function
-    return any(function is each for each in (*vars(information).values(), gradient_statistics))
+    if isinstance(function, Described):
+        return is_ours(function.estimator)
+    return any(
+        unbound(function) is each for each in (*vars(information).values(), gradient_statistics)
+    )
 
 
 def describe(value: Any) -> str:
     """A function's name with the arguments bound to it, free of memory addresses."""
+    if isinstance(value, Described):
+        return repr(value)
     if isinstance(value, functools.partial):
         return _call(describe(value.func), value.args, value.keywords)
     if isinstance(value, nn.Module):

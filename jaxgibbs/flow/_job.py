@@ -61,10 +61,10 @@ class Job:
         x = _rows.first(self.batches.examples.x)
         return self.trainer.start(key, lambda k: self.plan.net.init(k, x), self.grid.settings(cell))
 
-    def summarize(self, index: int, state: State, batch: Split) -> Totals:
+    def summarize(self, index: int, state: State, batch: Split, so_far: Totals | None) -> Totals:
         """Of one batch of the split with that index, which is a stream."""
         subject = Subject(state.keys.measure, state.evaluated, state.settings)
-        return _observe.summarize(self.plan, subject, batch, self.splits[index].y)
+        return _observe.summarize(self.plan, subject, batch, self.splits[index].y, so_far)
 
     def observe(self, step: jax.Array, state: State, totals: Mapping[int, Totals]) -> Measurement:
         """The measurements of all splits, along a first axis. `totals` are those of the streams."""

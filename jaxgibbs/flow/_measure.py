@@ -12,7 +12,7 @@ from jaxgibbs._core import _checks
 from jaxgibbs._core._compiled import Compiled
 from jaxgibbs._core._sums import add_totals
 from jaxgibbs.flow import _data, _observe
-from jaxgibbs.flow._functions import takes_key
+from jaxgibbs.flow._layers import Positions
 from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._observe import Subject, Totals
 from jaxgibbs.flow._plan import Function, Measuring, Plan
@@ -30,6 +30,8 @@ def measure(
     ignore_label: int | str | None = None,
     loss: Function | None = None,
     layers: Iterable[str] | None = None,
+    positions: Positions = "flatten",
+    views: Mapping[str, Function] | None = None,
     estimators: Mapping[str, information.Estimator] | None = None,
     baseline: bool | None = None,
     diagnostics: Mapping[str, Function] | None = None,
@@ -51,6 +53,8 @@ def measure(
         ignore_label: as in `sweep`.
         loss: as in `sweep`.
         layers: as in `sweep`.
+        positions: as in `sweep`.
+        views: as in `sweep`.
         estimators: as in `sweep`.
         baseline: as in `sweep`.
         diagnostics: as in `sweep`.
@@ -73,12 +77,21 @@ def measure(
     require_params(variables)
     has_key, key = key is not None, jax.random.key(0) if key is None else _checks.single_key(key)
     options = Measuring(
-        likelihood, ignore_label, loss, layers, estimators, baseline, diagnostics, probes
+        likelihood,
+        ignore_label,
+        loss,
+        layers,
+        estimators,
+        baseline,
+        diagnostics,
+        probes,
+        positions,
+        views,
     )
     read = _data.read(key, net, variables, None, {"data": data}, options)
     plan, split = read.plan, read.splits["data"]
     for each in plan.estimators + plan.diagnostics:
-        if not has_key and takes_key(each.function):
+        if not has_key and each.needs_key:
             raise TypeError(f"{each.name!r} is random. Pass key= to measure.")
     outputs = jax.eval_shape(net.apply, variables, split.x)["logits"]
     classes = plan.likelihood.num_classes(outputs.shape[1:]) or 2
@@ -99,11 +112,14 @@ def measure(
     if not plan.holds_layers(split.count or 0, split.num_classes):
         # Nothing needs the count, and each new amount of padding would be compiled for.
         split = dataclasses.replace(split, count=None)
-    subject, totals = Subject(key, variables, {}), None
-    for batch in read.feeds["data"].epoch() if split.streamed else ():
-        # Copied, since a loader may reuse its buffers. Waiting keeps one batch ahead at most.
-        batch = jax.tree.map(jnp.array, batch)
-        totals = _add_batch(subject, jax.block_until_ready(totals), batch, split.y, plan=plan)
+    subject = Subject(key, variables, {})
+    totals: Totals | None = None
+    for _ in range(plan.passes if split.streamed else 0):
+        totals = totals and totals.anew()
+        for batch in read.feeds["data"].epoch():
+            # Copied, since a loader may reuse its buffers. Waiting keeps one batch ahead at most.
+            batch = jax.tree.map(jnp.array, batch)
+            totals = _add_batch(subject, jax.block_until_ready(totals), batch, split.y, plan=plan)
     return _measure(subject, split, totals, read.sound, plan=plan)
 
 
@@ -112,5 +128,5 @@ _measure = Compiled(_observe.observe)
 
 @Compiled
 def _add_batch(subject: Subject, totals: Any, batch: Split, like: Any, *, plan: Plan) -> Totals:
-    found = _observe.summarize(plan, subject, batch, like)
+    found = _observe.summarize(plan, subject, batch, like, totals)
     return found if totals is None else add_totals(totals, found)

@@ -19,7 +19,8 @@ class Measurement:
         i_y: I(Y;F) in bits, likewise. It and the next two are NaN if there are no classes.
         i_xbar: I(Xbar;F) in bits, likewise.
         i_y_shuffled: I(Y;F) for shuffled labels, likewise; None without the baseline.
-        loss: the mean loss; by default the negative log-likelihood, in nats.
+        spread: each layer's overall scale, as `information.spread` gives it.
+        loss: the mean loss; by default the negative log-likelihood, in nats. None for activations.
         accuracy: the share of labels that are predicted correctly; None if there are no labels.
         rmse: the root of the mean squared error over all outputs; None unless Gaussian.
         diagnostics: by name, each diagnostic's values over the layers, and each probe's value.
@@ -29,8 +30,10 @@ class Measurement:
         log_loss: the likelihood's own loss, if `loss` is yours; otherwise None.
         layers: the names along the layer axis.
         widths: the units of those layers.
+        positions: how each one's positions were measured, or "none" if it has none.
         estimators: the names along the estimator axis.
         axes: the names and labels of the axes of each of the `diagnostics`.
+        descriptions: JSON with the meaning and the unit of those `diagnostics` that are ours.
         settings: JSON that describes the network and the functions that measured it.
     """
 
@@ -38,7 +41,8 @@ class Measurement:
     i_y: jax.Array
     i_xbar: jax.Array
     i_y_shuffled: jax.Array | None
-    loss: jax.Array
+    spread: jax.Array
+    loss: Any
     accuracy: jax.Array | None
     rmse: jax.Array | None
     diagnostics: dict[str, jax.Array]
@@ -48,6 +52,8 @@ class Measurement:
     log_loss: jax.Array | None
     layers: tuple[str, ...] = dataclasses.field(metadata=STATIC)
     widths: tuple[int, ...] = dataclasses.field(metadata=STATIC)
+    positions: tuple[str, ...] = dataclasses.field(metadata=STATIC)
     estimators: tuple[str, ...] = dataclasses.field(metadata=STATIC)
     axes: tuple[Any, ...] = dataclasses.field(metadata=STATIC, repr=False)
+    descriptions: str = dataclasses.field(metadata=STATIC, repr=False)
     settings: str = dataclasses.field(metadata=STATIC, repr=False)

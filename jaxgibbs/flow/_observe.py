@@ -1,6 +1,7 @@
 """Measuring one set of weights on one split, as pure functions."""
 
 import functools
+import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,14 +19,16 @@ from jaxgibbs._training._settings import Settings
 from jaxgibbs.flow import _gradients, _names
 from jaxgibbs.flow._functions import is_ours
 from jaxgibbs.flow._measurement import Measurement
-from jaxgibbs.flow._observers import View
 from jaxgibbs.flow._plan import KINDS, Call, Plan
 from jaxgibbs.flow._split import Split
+from jaxgibbs.flow._view import Arrays, View
+from jaxgibbs.information._arguments import activation_matrix, on_device
 from jaxgibbs.information._ceilings import from_counts, own_limit
+from jaxgibbs.information._temperature import unit_variances
 from jaxgibbs.networks import Layers, Variables
 
 # Folded into a measurement's key. Each layer's depth is too, and stays far below them.
-_SHUFFLE, _BATCHES = 2**31 - 1, 2**31 - 2
+_SHUFFLE, _BATCHES, _POSITIONS = 2**31 - 1, 2**31 - 2, 2**31 - 3
 # An estimator holds about this many copies of the layer that it is working on.
 _WORKING_COPIES = 4
 
@@ -37,6 +40,12 @@ class Totals(NamedTuple):
     scores: dict[str, TwoParts]
     counts: TwoParts
     observed: list[Any]
+    variances: TwoParts  # see `_variances`
+    earlier: TwoParts  # the same from the pass before, to which a chunk adds nothing
+
+    def anew(self) -> "Totals":
+        """For the start of a second pass."""
+        return jax.tree.map(jnp.zeros_like, self)._replace(earlier=self.variances)
 
 
 class Subject(NamedTuple):
@@ -47,9 +56,13 @@ class Subject(NamedTuple):
     settings: Settings
 
 
-def summarize(plan: Plan, subject: Subject, split: Split, like: Any) -> Totals:
+def summarize(
+    plan: Plan, subject: Subject, split: Split, like: Any, so_far: Totals | None = None
+) -> Totals:
     """For a whole split, or for one batch of a stream whose first targets are `like`."""
     in_chunks = _loss_goes_in_chunks(plan, subject, split)
+    blank = TwoParts.of(jnp.zeros((2, len(plan.layers))))
+    spreads = _spreads(blank if so_far is None else so_far.earlier)
 
     def of_chunk(chunk: Split, labelings: list[jax.Array]) -> Any:
         layers = _rewrite.model(plan.net.apply)(subject.variables, chunk.x)
@@ -64,30 +77,37 @@ def summarize(plan: Plan, subject: Subject, split: Split, like: Any) -> Totals:
         if plan.loss is not None and plan.likelihood_name is not None:
             mean, count = mean_loss(plan.likelihood, None, outputs, chunk.y)
             sums |= {"log_loss": mean * count, "log_loss_terms": count}
-        view = _view(plan, subject, chunk, layers.copy, labelings, whole=False)
-        return loss, jax.tree.map(TwoParts.of, sums), [o.summarize(view) for o in plan.observers]
+        view = _view(
+            plan, subject, chunk, lambda: _arrays(plan, layers, chunk.x), labelings, spreads
+        )
+        observed = [each.summarize(view) for each in plan.observers]
+        return loss, jax.tree.map(TwoParts.of, sums), observed, TwoParts.of(_variances(view))
 
     made, labelings = (
         _values_made(plan, subject.variables, split),
         _labelings(plan, subject.key, split),
     )
     with jax.default_matmul_precision("highest"):
-        loss, sums, observed = sum_over_chunks(of_chunk, split, labelings, made=made)
+        loss, sums, observed, variances = sum_over_chunks(of_chunk, split, labelings, made=made)
     shape = jax.eval_shape(plan.net.apply, subject.variables, split.x)["logits"].shape
     counts = _labels.counts(split.classes, split.num_classes or 1, split.kept)
-    return Totals(loss, sums | plan.likelihood.tallies(split.y, shape[1:]), counts, observed)
+    sums |= plan.likelihood.tallies(split.y, shape[1:])
+    return Totals(loss, sums, counts, observed, variances, blank)
 
 
 def observe(
     subject: Subject, split: Split, totals: Totals | None, sound: Any, *, plan: Plan
 ) -> Measurement:
     """`totals` are a stream's, and are otherwise found here. For `sound`, see `Data`."""
-    totals = summarize(plan, subject, split, split.y) if totals is None else totals
-    layers = functools.cache(lambda: _whole_layers(plan, subject.variables, split))
-    whole = _view(plan, subject, split, layers, _labelings(plan, subject.key, split), whole=True)
+    for _ in range(plan.passes if totals is None else 0):
+        # The compiler drops all of a first pass but its variances.
+        totals = summarize(plan, subject, split, split.y, totals and totals.anew())
+    assert totals is not None
+    arrays = functools.partial(_whole_arrays, plan, subject.variables, split)
+    whole = _view(plan, subject, split, arrays, _labelings(plan, subject.key, split))
     with jax.default_matmul_precision("highest"):
         if totals.loss is None:
-            outputs = _in_chunks(plan, subject.variables, split, ["logits"])["logits"]
+            outputs = _in_chunks(plan, subject.variables, split, lambda layers, _: layers["logits"])
             loss, _ = plan.mean_loss(outputs, split.y, subject.settings)
         else:
             loss = totals.loss[0].value / totals.loss[1].value
@@ -103,9 +123,10 @@ def observe(
     checked = jax.tree.leaves((loss, subject.variables["params"]))
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in checked]).all()
     finite = finite if sound is None else finite & sound
-    bits, loss, scores, diagnostics = jax.tree.map(
+    bits = jnp.stack(found[: len(plan.estimators)], axis=1)
+    bits, spread, loss, scores, diagnostics = jax.tree.map(
         lambda values: jnp.where(finite, values, jnp.nan),
-        (jnp.stack(found[: len(plan.estimators)], axis=1), loss, scores, diagnostics),
+        (bits, _spreads(totals.variances), loss, scores, diagnostics),
     )
     ceilings = _ceilings(plan, split, totals.counts.value)
     if not split.num_classes:
@@ -117,6 +138,7 @@ def observe(
         i_y=i_y,
         i_xbar=i_xbar,
         i_y_shuffled=bits[:, :, 1, 1] if plan.baseline else None,
+        spread=spread,
         loss=loss,
         accuracy=scores.get("accuracy"),
         rmse=scores.get("rmse"),
@@ -127,8 +149,12 @@ def observe(
         log_loss=sums["log_loss"] / sums["log_loss_terms"] if "log_loss" in sums else None,
         layers=tuple(layer.name for layer in plan.layers),
         widths=tuple(layer.width for layer in plan.layers),
+        positions=tuple(layer.positions for layer in plan.layers),
         estimators=tuple(each.name for each in plan.estimators),
         axes=tuple(axes.items()),
+        descriptions=json.dumps(
+            {n: d for o in plan.observers for n, d in o.descriptions().items()}
+        ),
         settings=plan.settings(),
     )
 
@@ -136,16 +162,20 @@ def observe(
 def calls(
     plan: Plan, key: jax.Array, variables: Variables, splits: Sequence[Split]
 ) -> Iterator[Call]:
-    """Those of the user's estimators, diagnostics and probes, apart from the network."""
+    """Those of the user's views, estimators, diagnostics and probes, apart from the network."""
 
     def call(observer: Any, key: jax.Array, variables: Variables, seen: Any, grads: Any) -> Any:
         def view(layers: Layers, split: Split) -> View:
-            subject = Subject(key, variables, {})
-            found = _view(plan, subject, split, layers.copy, [split.classes], whole=True)
-            return found._replace(keys=dict.fromkeys(found.keys, key), gradients=lambda: grads)
+            arrays = functools.partial(_arrays, plan, layers.copy(), split.x)
+            found = _view(plan, Subject(key, variables, {}), split, arrays, [split.classes])
+            keys = dict.fromkeys(found.keys, key)
+            return found._replace(keys=keys, shared_key=key, gradients=lambda: grads)
 
         return [observer.call(view(*each)) for each in seen]
 
+    for layer in (layer for layer in plan.layers if layer.view is not None):
+        shapes = jax.eval_shape(plan.net.apply, variables, splits[0].x)
+        yield f"the view {layer.name!r}", layer.given, shapes, splits[0].x
     for kind in KINDS:
         for each in (each for each in getattr(plan, kind) if not is_ours(each.function)):
             seen = [(jax.eval_shape(plan.net.apply, variables, s.x), s) for s in splits]
@@ -157,28 +187,11 @@ def _view(
     plan: Plan,
     subject: Subject,
     split: Split,
-    layers: Callable[[], Layers],
+    arrays: Callable[[], Arrays],
     labelings: list[jax.Array],
-    *,
-    whole: bool,
+    spreads: jax.Array | None = None,
 ) -> View:
-    def measured(array: jax.Array) -> jax.Array:
-        """A chunk keeps its ignored rows, since their number varies."""
-        array = array.reshape(-1, *array.shape[1 + plan.positions :])
-        if not whole or split.kept is None:
-            return array
-        if split.count is None:
-            raise TypeError(
-                "With ignore_label, estimators other than Gibbs and diagnostics need labels that "
-                "are not traced. Close over the data, instead of passing it to jit or vmap."
-            )
-        return array[jnp.flatnonzero(split.kept, size=split.count)]
-
-    def rows(name: str) -> jax.Array:
-        found = measured(layers()[name])
-        if plan.one_logit and name == "logits":
-            return jnp.pad(found.reshape(-1, 1), ((0, 0), (1, 0)))
-        return found
+    """A chunk's is given the `spreads` of a first pass, and the whole split's has none."""
 
     def loss(params: Any, batch: Examples) -> Any:
         outputs = plan.net.apply({**subject.variables, "params": params}, batch.x)["logits"]
@@ -189,15 +202,39 @@ def _view(
         key = jax.random.fold_in(subject.key, _BATCHES)
         return _gradients.moments(loss, subject.variables["params"], batches, key)
 
+    chosen = {layer.name: layer for layer in plan.layers}
     return View(
-        subject.variables,
-        split,
-        layers,
-        rows,
-        lambda: [measured(each) for each in labelings],
-        functools.cache(gradients),
-        {layer.name: jax.random.fold_in(subject.key, layer.depth) for layer in plan.layers},
+        variables=subject.variables,
+        split=split,
+        whole=spreads is None,
+        chosen=chosen,
+        arrays=functools.cache(arrays),
+        labelings=labelings,
+        spreads={} if spreads is None else dict(zip(chosen, spreads, strict=True)),
+        gradients=functools.cache(gradients),
+        keys={name: jax.random.fold_in(subject.key, each.depth) for name, each in chosen.items()},
+        shared_key=jax.random.fold_in(subject.key, _POSITIONS),
     )
+
+
+def _arrays(plan: Plan, layers: Layers, x: Any) -> Arrays:
+    return Arrays(layers, Layers((each.name, each.measured(layers, x)) for each in plan.layers))
+
+
+def _variances(chunk: View) -> jax.Array:
+    """For each layer, the sum of its rows' variances over the units, and the number of rows."""
+
+    def sums(name: str) -> jax.Array:
+        found = unit_variances(on_device(activation_matrix(chunk.rows(name))))
+        kept = np.ones(len(found), bool) if (kept := chunk.kept(name)) is None else kept
+        return jnp.array([jnp.where(kept, found, 0).sum(), kept.sum()], float)
+
+    return jnp.stack([sums(name) for name in chunk.chosen], axis=1)
+
+
+def _spreads(variances: TwoParts) -> jax.Array:
+    total, rows = variances.value
+    return jnp.sqrt(total / jnp.maximum(rows, 1))
 
 
 def _labelings(plan: Plan, key: jax.Array, split: Split) -> list[jax.Array]:
@@ -232,33 +269,41 @@ def _values_made(plan: Plan, variables: Variables, split: Split) -> int:
     return sum(layer.size for layer in shapes) // _rows.count(split.x)
 
 
-def _in_chunks(plan: Plan, variables: Variables, split: Split, names: list[str]) -> Layers:
-    def layers(chunk: Any) -> Layers:
-        found = _rewrite.model(plan.net.apply)(variables, chunk)
-        return Layers((name, found[name]) for name in names)
+def _in_chunks(plan: Plan, variables: Variables, split: Split, keep: Callable[..., Any]) -> Any:
+    """`keep(layers, x)` for the whole split."""
 
-    return map_over_chunks(layers, split.x, rows=chunk_rows(_values_made(plan, variables, split)))
+    def kept(chunk: Any) -> Any:
+        return keep(_rewrite.model(plan.net.apply)(variables, chunk), chunk)
+
+    return map_over_chunks(kept, split.x, rows=chunk_rows(_values_made(plan, variables, split)))
 
 
-def _whole_layers(plan: Plan, variables: Variables, split: Split) -> Layers:
-    """Computed chunk by chunk, so that only layers that are then read take memory."""
-    rows, widths = split.classes.size, [layer.width for layer in plan.layers]
+def _whole_arrays(plan: Plan, variables: Variables, split: Split) -> Arrays:
+    """Computed chunk by chunk, so that only what is then read takes memory."""
+    rows, sizes = split.classes.size, [layer.width * layer.repeats for layer in plan.layers]
     copies = 0 if plan.streams else _WORKING_COPIES
     _memory.require_on_device(
-        rows * (sum(widths) + copies * max(widths)) * jnp.result_type(float).itemsize,
-        f"Holding {sum(widths):,} units of {rows:,} examples for the estimators",
+        rows * (sum(sizes) + copies * max(sizes)) * jnp.result_type(float).itemsize,
+        f"Holding {sum(sizes):,} units of {rows:,} examples for the estimators",
         "Choose fewer layers with layers=, or measure on fewer examples.",
     )
     shapes, count = jax.eval_shape(plan.net.apply, variables, split.x), _rows.count(split.x)
-    return _in_chunks(
-        plan, variables, split, [n for n in shapes if shapes[n].shape[:1] == (count,)]
-    )
+    names = [name for name in shapes if shapes[name].shape[:1] == (count,)]
+
+    def keep(layers: Layers, x: Any) -> Arrays:
+        return _arrays(plan, layers, x)._replace(given=Layers((n, layers[n]) for n in names))
+
+    return _in_chunks(plan, variables, split, keep)
 
 
 def _ceilings(plan: Plan, split: Split, counts: jax.Array) -> Any:
     # Only Gibbs can be measured without a count, and its limit does not depend on it.
     limits = [
-        [own_limit(each.function, split.count or 1, layer.width) for each in plan.estimators]
+        [
+            own_limit(each.function, (split.count or 1) * layer.repeats, layer.width)
+            for each in plan.estimators
+        ]
         for layer in plan.layers
     ]
-    return from_counts(counts, np.array([layer.width for layer in plan.layers]), np.array(limits))
+    widths, repeats = np.array([(layer.width, layer.repeats) for layer in plan.layers]).T
+    return from_counts(counts, widths, np.array(limits), repeats[:, None])

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,37 +11,14 @@ import jax.numpy as jnp
 from jaxgibbs import information
 from jaxgibbs._core import _checks, _memory
 from jaxgibbs._training._settings import names_taken
-from jaxgibbs.flow._functions import is_ours, takes_key
-from jaxgibbs.flow._split import Split
-from jaxgibbs.information import _class_order
-from jaxgibbs.networks import Layers, Variables
+from jaxgibbs.flow._against import Against
+from jaxgibbs.flow._functions import is_ours, takes_key, unbound
+from jaxgibbs.flow._view import View
+from jaxgibbs.information import _class_order, _temperature
+from jaxgibbs.networks import Layers
 
 Axes = tuple[tuple[str, tuple[str, ...] | None], ...]
 """The name of each axis of a value, with its labels if it has any."""
-
-
-class View(NamedTuple):
-    """One chunk of a split, or all of it, as the network sees it. Its functions compute on demand.
-
-    Attributes:
-        layers: gives all layers, as the network does.
-        rows: gives a layer, by its name, with one row for each of `labelings()[0]`.
-        labelings: gives the classes, and for the baseline a shuffle of them.
-        gradients: gives the mean and the variances of the batches' gradients.
-        keys: one for each layer that is measured, by its name.
-    """
-
-    variables: Variables
-    split: Split
-    layers: Callable[[], Layers]
-    rows: Callable[[str], jax.Array]
-    labelings: Callable[[], list[jax.Array]]
-    gradients: Callable[[], tuple[Any, Any]]
-    keys: Mapping[str, jax.Array]
-
-    @property
-    def num_classes(self) -> int:
-        return self.split.num_classes or 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +33,20 @@ class Observer:
         """Whether it can do without the whole split."""
         return False
 
+    @property
+    def needs_spreads(self) -> bool:
+        """Whether its chunks must know the layers' spreads over the whole split."""
+        return False
+
+    @property
+    def needs_key(self) -> bool:
+        """Whether its values are random, as opposed to only the way that it deals out folds."""
+        return takes_key(self.function)
+
+    def descriptions(self) -> dict[str, dict[str, str]]:
+        """The attributes of those of its variables whose meaning is known."""
+        return {}
+
     def summarize(self, chunk: View) -> Any:
         """A pytree of `TwoParts`."""
         return ()
@@ -66,9 +56,7 @@ class Observer:
 
     def call(self, view: View) -> Any:
         """What the function itself returns, on each of the measured layers."""
-        return [
-            self.on_layer(view, name, view.rows(name), view.labelings()[0]) for name in view.keys
-        ]
+        return [self.on_layer(view, n, view.rows(n), view.labels(n)[0]) for n in view.keys]
 
     def on_layer(self, view: View, name: str, rows: jax.Array, labels: jax.Array) -> Any:
         options = {"key": view.keys[name]} if takes_key(self.function) else {}
@@ -87,11 +75,14 @@ class Estimator(Observer):
         def against(labels: jax.Array) -> jax.Array:
             found = self.on_layer(whole, name, rows, labels)
             if not isinstance(found, information.Information) or any(map(jnp.ndim, found)):
-                raise TypeError(f"{self.name!r} must return an information.Information of scalars.")
+                raise TypeError(
+                    f"{self.name!r} must return an information.Information of scalars. Pass any "
+                    "other function of a layer, such as linear_probe, in diagnostics=."
+                )
             return jnp.stack(found)
 
         # vmap does the work that no label affects only once. A user's own may not allow it.
-        if len(labelings := whole.labelings()) > 1 and is_ours(self.function):
+        if len(labelings := whole.labels(name)) > 1 and is_ours(self.function):
             return jax.vmap(against)(jnp.stack(labelings))
         return jnp.stack([against(labels) for labels in labelings])
 
@@ -103,22 +94,35 @@ class StreamedGibbs(Estimator):
     def streams(self) -> bool:
         return True
 
+    @property
+    def temperature(self) -> Any:
+        return _temperature.checked_temperature(
+            getattr(self.function, "keywords", {}).get("temperature", 1.0)
+        )
+
+    @property
+    def needs_spreads(self) -> bool:
+        return isinstance(self.temperature, str)
+
     def summarize(self, chunk: View) -> dict[str, list[information.GibbsState]]:
-        count, kept, classes = chunk.split.count, chunk.split.kept, chunk.num_classes
-        states = {}
-        for name in chunk.keys:
-            rows = chunk.rows(name)
-            units = math.prod(rows.shape[1:])
-            if count is not None and _class_order.saves_memory(count, classes, units):
+        count, classes, states = chunk.split.count, chunk.num_classes, {}
+        for name, layer in chunk.chosen.items():
+            units, temperature = layer.width, self.temperature
+            if count and _class_order.saves_memory(count * layer.repeats, classes, units):
                 continue
             _memory.require_on_device(
                 _class_order.TABLE_COPIES * classes * units * jnp.result_type(float).itemsize,
                 f"The Gibbs measure of {name!r}, with {units:,} units and {classes:,} classes,",
                 "Leave that layer out with layers=, or measure on fewer examples, given as arrays.",
             )
-            where = None if kept is None else kept.ravel()
-            state = functools.partial(information.gibbs_state, num_classes=classes, where=where)
-            states[name] = [state(rows, labels) for labels in chunk.labelings()]
+            if self.needs_spreads:
+                temperature = _temperature.as_temperature(chunk.spreads[name])
+            state = functools.partial(information.gibbs_state, num_classes=classes)
+            rows, where = chunk.rows(name), chunk.kept(name)
+            states[name] = [
+                state(rows, labels, where=where, temperature=temperature)
+                for labels in chunk.labels(name)
+            ]
         return states
 
     def finish(self, totals: Any, whole: View) -> jax.Array:
@@ -143,6 +147,42 @@ class Diagnostic(Observer):
         }
 
 
+class LinearProbe(Diagnostic):
+    needs_key = False
+
+    def descriptions(self) -> dict[str, dict[str, str]]:
+        return {
+            f"{self.name}_i_y": {"long_name": "I(Y;T) by a linear probe", "units": "bits"},
+            f"{self.name}_accuracy": {
+                "long_name": "a linear probe's accuracy",
+                "units": "fraction",
+            },
+        }
+
+    def call(self, view: View) -> Any:
+        labels = view.rows_of(view.labelings[0])
+        found = [self.on_layer(view, n, view.independent_rows(n), labels) for n in view.keys]
+        return found if view.split.num_classes else jax.tree.map(lambda a: a * jnp.nan, found)
+
+
+class Comparison(Diagnostic):
+    """Gives what `flow.against` finds between each layer and one other variable."""
+
+    function: Against
+    needs_key = False
+
+    def descriptions(self) -> dict[str, dict[str, str]]:
+        return self.function.descriptions(self.name)
+
+    def call(self, view: View) -> Any:
+        return self.function.on_layers(view)
+
+    def finish(self, totals: Any, whole: View) -> dict[str, tuple[jax.Array, Axes]]:
+        found = super().finish(totals, whole)
+        # Both of our estimators then give their bits under the diagnostic's own name.
+        return {self.name if n == f"{self.name}_bits" else n: each for n, each in found.items()}
+
+
 class Probe(Observer):
     """Gives named values for the whole network, each with its axes."""
 
@@ -154,7 +194,7 @@ class Probe(Observer):
         }
         bound = getattr(self.function, "keywords", {})
         names = [n for n in names_taken(self.function, 3) if n in offered and n not in bound]
-        layers = Layers() if is_ours(self.function) else view.layers()
+        layers = Layers() if is_ours(self.function) else view.arrays().given
         return self.function(
             view.variables, layers, view.split.y, **{n: offered[n]() for n in names}
         )
@@ -164,7 +204,19 @@ class Probe(Observer):
 
 
 def estimator(name: str, function: Callable[..., Any]) -> Observer:
-    return (StreamedGibbs if function is information.gibbs else Estimator)(name, function)
+    return (StreamedGibbs if unbound(function) is information.gibbs else Estimator)(name, function)
+
+
+def diagnostic(name: str, function: Callable[..., Any]) -> Observer:
+    if isinstance(function, Against):
+        return Comparison(name, function)
+    if unbound(function) in (information.ksg, information.mutual):
+        raise TypeError(
+            f'{name!r} needs a second variable. Say which, as in flow.against("targets", '
+            f"information.{unbound(function).__name__})."
+        )
+    is_probe = unbound(function) is information.linear_probe
+    return (LinearProbe if is_probe else Diagnostic)(name, function)
 
 
 def _values(name: str, found: Any) -> dict[str, tuple[jax.Array, Axes]]:

@@ -12,9 +12,10 @@ from jaxgibbs import information
 from jaxgibbs._core import _checks, _fingerprint
 from jaxgibbs._training import _likelihood, _settings
 from jaxgibbs._training._loss import mean_loss, require_ignoring
-from jaxgibbs.flow import _observers
+from jaxgibbs.flow import _layers, _observers
 from jaxgibbs.flow._functions import describe
 from jaxgibbs.flow._grid import POSITIONAL
+from jaxgibbs.flow._layers import Layer
 from jaxgibbs.flow._observers import Observer
 from jaxgibbs.flow._reader import Reader
 from jaxgibbs.information._class_order import saves_memory
@@ -37,12 +38,8 @@ class Measuring(NamedTuple):
     baseline: Any = None
     diagnostics: Any = None
     probes: Any = None
-
-
-class Layer(NamedTuple):
-    name: str
-    depth: int  # its place among all of the network's layers, measured or not
-    width: int
+    positions: Any = "flatten"
+    views: Any = None
 
 
 class Plan(NamedTuple):
@@ -50,8 +47,6 @@ class Plan(NamedTuple):
 
     Attributes:
         positions: how many axes after the first are measured as further examples.
-        one_logit: whether the output z is measured as the two units (0, z), whose Gibbs measure is
-            the prediction.
         batch_size: of the batches whose gradients a probe is given.
     """
 
@@ -60,7 +55,6 @@ class Plan(NamedTuple):
     likelihood: _likelihood.Likelihood
     loss: Function | None
     positions: int
-    one_logit: bool
     layers: tuple[Layer, ...]
     baseline: bool
     estimators: tuple[Observer, ...]
@@ -80,8 +74,20 @@ class Plan(NamedTuple):
 
     def holds_layers(self, examples: int, num_classes: int) -> bool:
         """Whether it does for such a split. With very many classes, Gibbs does too."""
-        widest = max(layer.width for layer in self.layers)
-        return not self.streams or saves_memory(examples, num_classes, widest)
+        return not self.streams or any(
+            saves_memory(examples * layer.repeats, num_classes, layer.width)
+            for layer in self.layers
+        )
+
+    @property
+    def passes(self) -> int:
+        """Over the data. With the spread as a temperature, a first pass must find it."""
+        return 1 + any(each.needs_spreads for each in self.estimators)
+
+    @property
+    def own_positions(self) -> str | None:
+        """How the layers' own positions are measured, if any layer has some."""
+        return next((each.positions for each in self.layers if each.positions != "none"), None)
 
     @property
     def likelihood_name(self) -> str | None:
@@ -98,9 +104,6 @@ class Plan(NamedTuple):
         shape = jax.eval_shape(self.net.apply, variables, split.x)["logits"].shape
         require_ignoring(self.likelihood, self.own_loss(settings), shape, split.y)
 
-    def width(self, name: str, shape: tuple[int, ...]) -> int:
-        return 2 if self.one_logit and name == "logits" else math.prod(shape[1 + self.positions :])
-
     def settings(self) -> str:
         """As JSON."""
         found = {
@@ -109,6 +112,8 @@ class Plan(NamedTuple):
             "likelihood": self.likelihood_name,
             "ignore_label": self.likelihood.ignore_label,
             "measured_by": "position" if self.positions else "example",
+            "positions": self.own_positions,
+            "views": {each.name: describe(each.view) for each in self.layers if each.view},
             "loss": self.loss and describe(self.loss),
             **{kind: {o.name: describe(o.function) for o in getattr(self, kind)} for kind in KINDS},
         }
@@ -138,50 +143,20 @@ def make_plan(reader: Reader, shapes: dict[str, tuple[int, ...]], options: Measu
         raise TypeError(f"baseline must be True, False or None, but is {baseline!r}.")
     is_bernoulli = isinstance(reader.likelihood, _likelihood.Bernoulli)
     params = jax.tree.leaves(reader.variables["params"])
-    plan = Plan(
+    return Plan(
         net=reader.net,
         weights=sum(math.prod(jnp.shape(leaf)) for leaf in params),
         likelihood=reader.likelihood,
         loss=loss,
         positions=reader.positions,
-        one_logit=is_bernoulli and math.prod(shapes["logits"][1 + reader.positions :]) == 1,
-        layers=(),
+        layers=_layers.chosen(reader, shapes, options, is_bernoulli=is_bernoulli),
         baseline=baseline,
         estimators=estimators,
-        diagnostics=_named(_observers.Diagnostic, diagnostics, "diagnostics")
+        diagnostics=_named(_observers.diagnostic, diagnostics, "diagnostics")
         if diagnostics
         else (),
         probes=_named(_observers.Probe, probes, "probes") if probes else (),
     )
-    chosen = _chosen_layers(options.layers, shapes, reader.positions)
-    places = [(name, depth) for depth, name in enumerate(shapes) if name in chosen]
-    return plan._replace(layers=tuple(Layer(n, d, plan.width(n, shapes[n])) for n, d in places))
-
-
-def _chosen_layers(names: Any, shapes: dict[str, tuple[int, ...]], positions: int) -> list[str]:
-    rows = shapes["logits"][: 1 + positions]
-    fitting = [
-        name
-        for name, shape in shapes.items()
-        if shape[: len(rows)] == rows and (len(shape) > len(rows) or not positions)
-    ]
-    if names is None:
-        # A sequence model may also have layers that belong to no position, such as an encoder's.
-        names = fitting if positions else shapes
-    names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    unknown = [name for name in names if not (isinstance(name, str) and name in shapes)]
-    if unknown or not names:
-        fault = f"The network has no layer {unknown[0]!r}." if unknown else "layers is empty."
-        raise ValueError(f"{fault} Its layers are {list(shapes)}.")
-    for name in names:
-        if name not in fitting:
-            other_way = " To measure by example, give each split a third array of classes."
-            raise ValueError(
-                f"Layer {name!r} has shape {shapes[name]}, but needs one row for each "
-                f"{'position' if positions else 'example'}, so a shape that starts with {rows}. "
-                f"Choose others with layers=, from {fitting}.{other_way * bool(positions)}"
-            )
-    return names
 
 
 def _named(kind: Callable[..., Observer], functions: Any, option: str) -> tuple[Observer, ...]:

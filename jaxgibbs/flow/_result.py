@@ -27,6 +27,7 @@ _NAMES_AND_UNITS = {
     "i_y": ("I(Y;F)", "bits"),
     "i_xbar": ("I(Xbar;F)", "bits"),
     "i_y_shuffled": ("I(Y;F) for shuffled labels", "bits"),
+    "spread": ("spread", "those of the activations"),
     "loss": ("cross-entropy", "nats"),
     "accuracy": ("accuracy", "fraction"),
     "rmse": ("root mean squared error", "those of the targets"),
@@ -78,17 +79,21 @@ def dataset(
             axes = (*AXES[:3], *(axis for axis, _ in own_axes[name]))
         return (*grid, *axes), by_cell(values, grid), labels.get(name, {})
 
+    # A user's own diagnostic or axis keeps its name.
+    taken = {*grid, *table.diagnostics}
+    labels = {name: each for name, each in labels.items() if name not in taken}
     measured = {name: getattr(table, name) for name in labels} | table.diagnostics
     measured["diverged"] = table.diverged.any(axis=(1, 2))
-    measured["never_learned"] = _never_learned(table, steps) & ~np.isnan(table.loss).any(
-        axis=(1, 2)
-    )
+    if table.loss is not None:
+        finite = ~np.isnan(table.loss).any(axis=(1, 2))
+        measured["never_learned"] = _never_learned(table, steps) & finite
+    labels |= json.loads(table.descriptions)
     labels |= {name: {"long_name": long} for name, long in _FLAG_NAMES.items()}
     variables = {name: variable(name, each) for name, each in measured.items() if each is not None}
     # These dtypes are the ones that NetCDF gives back.
     coordinates = {
         **grid,
-        "seed": np.arange(variables["loss"][1].shape[len(grid)], dtype=np.int32),
+        "seed": np.arange(variables["i_x"][1].shape[len(grid)], dtype=np.int32),
         "step": ("step", steps, {"long_name": "optimiser updates made"}),
         "epoch": ("step", epochs),
         "split": np.array(splits, object),
@@ -99,8 +104,13 @@ def dataset(
         **{name: _constant(name, values) for name, values in table.ceilings._asdict().items()},
         **{f"chance_{n}": _constant(f"chance_{n}", values) for n, values in chance.items()},
     }
+    if "positions" not in taken:
+        long_name = {"long_name": "how the layer's positions were measured"}
+        coordinates["positions"] = "layer", np.array(table.positions, object), long_name
     result = xr.Dataset(variables, coordinates, attrs)
-    _warn(result, list(grid))
+    if "loss" in result:
+        _warn_of_training(result, list(grid))
+    _warn_of_refusals(result, list(grid))
     return result
 
 
@@ -147,7 +157,7 @@ def _constant(name: str, values: Any) -> xr.Variable:
     return ceiling.copy()
 
 
-def _warn(result: xr.Dataset, grid: list[str]) -> None:
+def _warn_of_training(result: xr.Dataset, grid: list[str]) -> None:
     runs, total = [*grid, "seed"], f"{result.diverged.size} {'runs' if grid else 'seeds'}"
     if diverged := int(result.diverged.sum()):
         advice = "a lower learning rate may help."
@@ -168,9 +178,11 @@ def _warn(result: xr.Dataset, grid: list[str]) -> None:
             RuntimeWarning,
             stacklevel=4,
         )
-    refused = (result.i_x.isnull() & result.loss.notnull() & ~result.diverged).any(
-        [*runs, "step", "split"]
-    )
+
+
+def _warn_of_refusals(result: xr.Dataset, grid: list[str]) -> None:
+    reached = result.loss.notnull() if "loss" in result else True
+    refused = (result.i_x.isnull() & reached & ~result.diverged).any([*grid, *AXES[:3]])
     for estimator in result.estimator.values[refused.any("layer").values]:
         layers = result.layer.values[refused.sel(estimator=estimator).values].tolist()
         warnings.warn(

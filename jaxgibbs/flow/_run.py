@@ -14,6 +14,7 @@ from jaxgibbs._core._compiled import Compiled
 from jaxgibbs._training._step import State
 from jaxgibbs.flow._grid import Grid
 from jaxgibbs.flow._job import Job, Training, make_job
+from jaxgibbs.flow._layers import Positions
 from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._plan import Function, Measuring
 from jaxgibbs.flow._split import STATIC
@@ -55,6 +56,8 @@ def run(
     augment: Function | None = None,
     splits: Mapping[str, Any] | None = None,
     layers: Iterable[str] | None = None,
+    positions: Positions = "flatten",
+    views: Mapping[str, Function] | None = None,
     estimators: Mapping[str, information.Estimator] | None = None,
     baseline: bool | None = None,
     diagnostics: Mapping[str, Function] | None = None,
@@ -91,7 +94,16 @@ def run(
     key = _checks.single_key(key)
     training = Training(optimizer, penalty, augment)
     measuring = Measuring(
-        likelihood, ignore_label, loss, layers, estimators, baseline, diagnostics, probes
+        likelihood,
+        ignore_label,
+        loss,
+        layers,
+        estimators,
+        baseline,
+        diagnostics,
+        probes,
+        positions,
+        views,
     )
     job, data = make_job(key, net, train, batch_size, splits, training, measuring, Grid())
     if data.train_feed or data.feeds:

@@ -15,6 +15,7 @@ from jaxgibbs._core import _checks
 from jaxgibbs.flow import _files, _grid, _result
 from jaxgibbs.flow._checkpoint import _identity, _saver
 from jaxgibbs.flow._job import Training, make_job
+from jaxgibbs.flow._layers import Positions
 from jaxgibbs.flow._plan import Function, Measuring
 from jaxgibbs.flow._steps import steps_to_measure
 from jaxgibbs.flow._sweep import _interrupt, _outcome, _requirements
@@ -42,6 +43,8 @@ def sweep(
     augment: Function | None = None,
     splits: Mapping[str, Any] | None = None,
     layers: Iterable[str] | None = None,
+    positions: Positions = "flatten",
+    views: Mapping[str, Function] | None = None,
     estimators: Mapping[str, information.Estimator] | None = None,
     baseline: bool | None = None,
     diagnostics: Mapping[str, Function] | None = None,
@@ -90,15 +93,23 @@ def sweep(
         splits: the data to measure on, by name; the default is `{"train": train}`. Each has one of
             the forms of `train`. A third array, as in `(x, y, classes)`, holds classes to measure
             against in place of the targets. Without any classes, only I(X;F) is measured.
-        layers: the names of the layers to measure; the default is all.
+        layers: the names of the layers and views to measure; the default is all.
+        positions: how to measure a layer that has pixels or tokens beside its units. `"flatten"`
+            takes each unit at each position as a unit, so its values depend on the number of
+            positions. `"mean"` averages over the positions. `"each"` takes every position as an
+            example, with its example's label.
+        views: further things to measure, as functions `view(layers)` by name. One token of a layer
+            is `{"first": lambda layers: layers["block"][:, 0]}`. A view is also given `inputs`, if
+            it has an argument of that name.
         estimators: functions by name; the default is `{"gibbs": information.gibbs}`. One that takes
             `key=` is given its own for each seed, step, split and layer, unless you have bound one.
-            Gibbs goes through the examples in chunks. Any other is given a whole layer at once.
+            Gibbs, at any temperature, goes through the examples in chunks. Any other is given a
+            whole layer at once.
         baseline: whether to estimate I(Y;F) for shuffled labels too, as `i_y_shuffled`. By default
             it does so unless Gibbs is the only estimator.
-        diagnostics: functions by name, such as `information.correlations`, which are called like
+        diagnostics: functions by name, such as `information.linear_probe`, which are called like
             estimators on each measured layer. Each returns a number or an array, or a NamedTuple or
-            dict of those.
+            dict of those. `against` makes one that compares with the targets or another layer.
         probes: functions `probe(variables, layers, y)` by name, which return the same for the whole
             network. A probe is also given `inputs`, `gradients` and `gradient_variances`, if it has
             arguments of those names. See `gradient_statistics`.
@@ -120,8 +131,9 @@ def sweep(
 
     Returns:
         An xarray Dataset. It has `i_x`, `i_y` and `i_xbar` in bits over (seed, step, split, layer,
-        estimator), `loss` and either `accuracy` or `rmse` over (seed, step, split), and the flags
-        `diverged` and `never_learned` over seed. The grid's axes come in front of all these.
+        estimator), `spread` over (seed, step, split, layer), `loss` and either `accuracy` or `rmse`
+        over (seed, step, split), and the flags `diverged` and `never_learned` over seed. The grid's
+        axes come in front of all these.
 
         With `return_variables`, a pair of that and the variables, whose arrays have the grid's
         axes and the seed in front.
@@ -160,7 +172,16 @@ def sweep(
     _checks.require_flags(trust_checkpoint=trust_checkpoint, return_variables=return_variables)
     training = Training(optimizer, penalty, augment)
     measuring = Measuring(
-        likelihood, ignore_label, loss, layers, estimators, baseline, diagnostics, probes
+        likelihood,
+        ignore_label,
+        loss,
+        layers,
+        estimators,
+        baseline,
+        diagnostics,
+        probes,
+        positions,
+        views,
     )
     axes = _grid.checked_axes(grid, training._asdict() | {"loss": loss})
     runs = _grid.count_runs(axes, seeds)

@@ -1,6 +1,8 @@
 """What a layer knows of the input and of the label, and whether that number can be trusted.
 
-An estimator is a function `f(activations, labels, *, num_classes) -> Information`.
+An estimator, such as `gibbs`, is a function `f(activations, labels, *, num_classes) -> Information`.
+`linear_probe` bounds what the activations themselves know of the label. `ksg` and `mutual` compare
+two continuous variables.
 """
 
 from jaxgibbs.information._adaptive_binned import adaptive_binned
@@ -18,8 +20,12 @@ from jaxgibbs.information._gibbs import (
     gibbs_state,
 )
 from jaxgibbs.information._kde import kde
+from jaxgibbs.information._ksg import ksg
+from jaxgibbs.information._linear_probe import ProbeScores, linear_probe
 from jaxgibbs.information._matrix_renyi import matrix_renyi
+from jaxgibbs.information._mutual._estimate import MutualInformation, mutual
 from jaxgibbs.information._noisy_channel import noisy_channel
+from jaxgibbs.information._temperature import spread
 from jaxgibbs.information._weights import WeightConditions, weight_conditions
 
 __all__ = [
@@ -30,6 +36,8 @@ __all__ = [
     "Estimator",
     "GibbsState",
     "Information",
+    "MutualInformation",
+    "ProbeScores",
     "WeightConditions",
     "adaptive_binned",
     "binned",
@@ -42,7 +50,11 @@ __all__ = [
     "gibbs_log_probs",
     "gibbs_state",
     "kde",
+    "ksg",
+    "linear_probe",
     "matrix_renyi",
+    "mutual",
     "noisy_channel",
+    "spread",
     "weight_conditions",
 ]

@@ -21,9 +21,22 @@ def checked(activations: Any, labels: Any, num_classes: int | None) -> tuple[Any
     return matrix, indices, num_classes
 
 
-def activation_matrix(activations: Any) -> Any:
+def checked_pair(a: Any, b: Any, least: int, who: str) -> tuple[Any, Any]:
+    """Two variables as matrices, with at `least` so many examples."""
+    a, b = activation_matrix(a, "The values of a"), activation_matrix(b, "The values of b")
+    if len(a) != len(b):
+        raise ValueError(
+            f"a and b differ in length: {len(a)} and {len(b)} rows. "
+            "Give both the same examples, along the first axis."
+        )
+    if len(a) < least:
+        raise ValueError(f"{who} needs at least {least} examples, but there are {len(a)}.")
+    return a, b
+
+
+def activation_matrix(activations: Any, name: str = "activations") -> Any:
     """Of shape (examples, units), with all the digits that it came with. See `_offsets`."""
-    array = _checks.real_rows(activations, "activations")
+    array = _checks.real_rows(activations, name)
     return array.reshape(len(array), -1)
 
 
@@ -75,6 +88,17 @@ def require_finite(require: Require, matrix: jax.Array) -> None:
         "Check the inputs, and whether training has diverged.",
         example,
     )
+
+
+def finite_pair(require: Require, a: jax.Array, b: jax.Array) -> jax.Array:
+    """Their columns side by side, with no gradient. What is refused becomes 0, to end all loops."""
+    for name, matrix in {"a": a, "b": b}.items():
+        finite = jnp.isfinite(matrix).all(axis=1)
+        message = f"{name} holds NaN or an infinity in example {{}}. Drop or replace such values."
+        require(finite, message, finite.argmin())
+    dtype = max(a.dtype, b.dtype, key=lambda each: each.itemsize)
+    joint = jax.lax.stop_gradient(jnp.hstack([a.astype(dtype), b.astype(dtype)]))
+    return jnp.where(jnp.isfinite(joint), joint, 0)
 
 
 def require_labels(require: Require, indices: jax.Array) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxgibbs._core import _checks, _labels, _sums
 from jaxgibbs._core._guard import Require, guarded
@@ -91,13 +92,13 @@ def own_limit(estimator: Estimator | None, examples: int, units: int) -> float:
     return function.own_limit(examples, units, options)
 
 
-def from_counts(counts: jax.Array, units: Any, own_limits: Any) -> Ceilings:
-    """For any arrays of widths and of estimators' own limits."""
+def from_counts(counts: jax.Array, units: Any, own_limits: Any, repeats: Any = 1) -> Ceilings:
+    """For any arrays of widths, of estimators' own limits, and of the rows for each example."""
     examples = _sums.nonnegative_sum(counts).value
     shares = counts / examples
     h_y = _sums.nonnegative_sum(shares * jnp.log2(1 / jnp.where(shares > 0, shares, 1))).value
     log_examples = _log2(examples)
-    i_x = jnp.minimum(log_examples, own_limits)
+    i_x = jnp.minimum(log_examples + np.log2(repeats).astype(examples.dtype), own_limits)
     return Ceilings(log_examples, _log2(jnp.asarray(units, float)), h_y, i_x, jnp.minimum(i_x, h_y))
 
 

@@ -44,8 +44,8 @@ def first_equal_row(codes: jax.Array) -> jax.Array:
 
     def settle(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         salt, first = state
-        salts = _scramble(salt * np.uint32(columns) + jnp.arange(columns, dtype=jnp.uint32))
-        hashes = _scramble(words + salts[None]).sum(axis=1, dtype=jnp.uint32)
+        salts = scramble(salt * np.uint32(columns) + jnp.arange(columns, dtype=jnp.uint32))
+        hashes = scramble(words + salts[None]).sum(axis=1, dtype=jnp.uint32)
         slot = (hashes % np.uint32(slots)).astype(jnp.int32)
         bids = jnp.where(first < 0, jnp.arange(rows, dtype=jnp.int32), rows)
         winner = jnp.full(slots, rows, jnp.int32).at[slot].min(bids)[slot]
@@ -56,7 +56,7 @@ def first_equal_row(codes: jax.Array) -> jax.Array:
     return jax.lax.while_loop(lambda state: (state[1] < 0).any(), settle, start)[1]
 
 
-def _scramble(words: jax.Array) -> jax.Array:
+def scramble(words: jax.Array) -> jax.Array:
     """A one-to-one map that spreads each bit over the word."""
     for odd in (0x9E3779B1, 0x2C1B3C6D):
         words = words * np.uint32(odd)

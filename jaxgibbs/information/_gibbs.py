@@ -2,11 +2,12 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxgibbs._core import _checks, _labels
 from jaxgibbs._core._guard import nan_where
@@ -17,7 +18,9 @@ from jaxgibbs.information._arguments import activation_matrix, checked, on_devic
 from jaxgibbs.information._ceilings import at_most
 from jaxgibbs.information._estimator import Information
 from jaxgibbs.information._measures import entropy_of_shares, softmax_terms
-from jaxgibbs.information._offsets import less_row_peaks
+from jaxgibbs.information._temperature import checked_temperature, explain_nan, tempered
+
+Temperature = ArrayLike | Literal["spread"]
 
 
 class Entropies(NamedTuple):
@@ -76,11 +79,12 @@ class GibbsState(NamedTuple):
         return _information(self.entropies())
 
 
-def gibbs_log_probs(activations: Any) -> jax.Array:
-    """The Gibbs measure of a layer: `log P(F = n | x) = log softmax(a(x))_n`, in nats.
+def gibbs_log_probs(activations: ArrayLike, *, temperature: Temperature = 1.0) -> jax.Array:
+    """The Gibbs measure of a layer: `log P(F = n | x) = log softmax(a(x) / T)_n`, in nats.
 
     Args:
         activations: (examples, ...). All axes but the first are flattened into units.
+        temperature: T, as in `gibbs`.
 
     Returns:
         Log-probabilities of shape (examples, units).
@@ -89,15 +93,21 @@ def gibbs_log_probs(activations: Any) -> jax.Array:
         >>> np.exp(gibbs_log_probs([[0.0, 0.0], [50.0, 0.0]])).round(3).tolist()
         [[0.5, 0.5], [1.0, 0.0]]
     """
-    matrix = on_device(less_row_peaks(activation_matrix(activations)))
-    log_probs = jax.nn.log_softmax(matrix)
-    _explain_nan(log_probs.max(), matrix)
+    matrix = activation_matrix(activations)
+    log_probs = jax.nn.log_softmax(on_device(tempered(matrix, temperature)))
+    explain_nan(log_probs.max(), matrix)
     return log_probs
 
 
 @at_most(lambda examples, units, options: math.log2(units))
-def gibbs(activations: Any, labels: Any, *, num_classes: int | None = None) -> Information:
-    """The information in a layer's Gibbs measure `P = softmax(activations)`, in bits.
+def gibbs(
+    activations: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_classes: int | None = None,
+    temperature: Temperature = 1.0,
+) -> Information:
+    """The information in a layer's Gibbs measure `P = softmax(activations / T)`, in bits.
 
         I(X;F) = H(mean_x P) - mean_x H(P)
         I(Y;F) = H(mean_x P) - sum_y p(y) H(mean_{x with label y} P)
@@ -107,10 +117,15 @@ def gibbs(activations: Any, labels: Any, *, num_classes: int | None = None) -> I
 
     Args:
         activations: (examples, ...). Post-activations of a hidden layer, or the output's logits.
-            A unit at -inf has probability 0.
+            All axes but the first are flattened into units. A unit at -inf has probability 0.
         labels: (examples,), (examples, 1) or one-hot. Any class values, unless `num_classes` is
             given: then they lie in `range(num_classes)`.
         num_classes: needed only when the labels are traced.
+        temperature: T, a positive number. At a fixed one, the values rise as the layer grows.
+            `"spread"` takes the layer's own `spread`, so that its overall scale has no effect.
+
+    Returns:
+        An `Information` of I(X;F), I(Y;F) and their difference.
 
     Raises:
         ValueError: for a label out of range or an activation that is NaN or +inf. Under a trace
@@ -121,12 +136,36 @@ def gibbs(activations: Any, labels: Any, *, num_classes: int | None = None) -> I
 
         >>> [round(float(bits), 3) for bits in gibbs(50 * np.eye(4), [0, 1, 0, 1])]
         [2.0, 1.0, 1.0]
+
+        With the spread as temperature, the factor 50 makes no difference:
+
+        >>> for factor in (1, 50):
+        ...     found = gibbs(factor * np.eye(4), [0, 1, 0, 1], temperature="spread")
+        ...     print(round(float(found.i_x), 3))
+        0.859
+        0.859
     """
-    return _information(gibbs_entropies(activations, labels, num_classes=num_classes))
+    options: dict[str, Any] = {"num_classes": num_classes, "temperature": temperature}
+    return _information(gibbs_entropies(activations, labels, **options))
 
 
-def gibbs_entropies(activations: Any, labels: Any, *, num_classes: int | None = None) -> Entropies:
-    """H(F), H(F|X) and H(F|Y) of a layer's Gibbs measure, in nats. Arguments are as in `gibbs`.
+def gibbs_entropies(
+    activations: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_classes: int | None = None,
+    temperature: Temperature = 1.0,
+) -> Entropies:
+    """The entropies of a layer's Gibbs measure, whose differences are the values of `gibbs`.
+
+    Args:
+        activations: as in `gibbs`.
+        labels: as in `gibbs`.
+        num_classes: needed only when the labels are traced.
+        temperature: as in `gibbs`.
+
+    Returns:
+        The `Entropies` H(F), H(F|X) and H(F|Y), in nats.
 
     Examples:
         >>> [round(float(nats), 3) for nats in gibbs_entropies(50 * np.eye(4), [0, 1, 0, 1])]
@@ -134,15 +173,19 @@ def gibbs_entropies(activations: Any, labels: Any, *, num_classes: int | None = 
     """
     matrix, indices, num_classes = checked(activations, labels, num_classes)
     if not _class_order.saves_memory(len(matrix), num_classes, matrix.shape[1]):
-        return _entropies(_checked_state(matrix, indices, None, num_classes))
-    matrix = on_device(less_row_peaks(matrix))
-    found = Entropies(*_class_order.entropies(matrix, indices))
-    _explain_nan(found.h_f_given_x, matrix)
+        return _entropies(_checked_state(matrix, indices, None, num_classes, temperature))
+    found = Entropies(*_class_order.entropies(on_device(tempered(matrix, temperature)), indices))
+    explain_nan(found.h_f_given_x, matrix)
     return found
 
 
 def gibbs_state(
-    activations: Any, labels: Any, *, num_classes: int, where: Any = None
+    activations: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_classes: int,
+    where: ArrayLike | None = None,
+    temperature: ArrayLike = 1.0,
 ) -> GibbsState:
     """Summarises one batch, for data that comes in pieces or lies on several devices.
 
@@ -151,6 +194,11 @@ def gibbs_state(
         labels: as in `gibbs`, in `range(num_classes)`.
         num_classes: required, since one batch may lack some classes.
         where: (examples,) booleans. Rows marked False, such as padding, are ignored.
+        temperature: a positive number, the same for all batches. To use the layer's `spread`, find
+            that in a first pass.
+
+    Returns:
+        A `GibbsState`, to `merge` with those of the other batches.
 
     Examples:
         >>> first = gibbs_state([[50.0, 0.0]], [0], num_classes=2)
@@ -159,41 +207,40 @@ def gibbs_state(
         1.0
     """
     num_classes = _checks.whole_number(num_classes, "num_classes")
-    if where is not None:
-        where, labels = _checks.as_array(where), _checks.as_array(labels)
-        if where.dtype != bool or where.shape != labels.shape[:1]:
-            raise ValueError(
-                f"where must hold one boolean per label, in shape {labels.shape[:1]}, "
-                f"but has shape {where.shape} and dtype {where.dtype}."
-            )
-        # Padding may carry any label, so it becomes class 0 before labels are checked.
-        class_zero = np.zeros(labels.shape[1:], labels.dtype)
-        if class_zero.size > 1:  # one-hot
-            class_zero[0] = 1
-        choose = jnp.where if _checks.holds_traced((where, labels)) else np.where
-        labels = choose(where.reshape(-1, *[1] * (labels.ndim - 1)), labels, class_zero)
-    matrix, indices, num_classes = checked(activations, labels, num_classes)
-    return _checked_state(matrix, indices, where, num_classes)
-
-
-def _checked_state(matrix: Any, indices: Any, where: Any, num_classes: int) -> GibbsState:
-    matrix, indices, where = padded(less_row_peaks(matrix), indices, where)
-    matrix = on_device(matrix)
-    state = _state(matrix, indices, where, num_classes)
-    _explain_nan(state.entropy.rounded, matrix, where)
-    return state
-
-
-def _explain_nan(summary: jax.Array, matrix: jax.Array, where: Any = None) -> None:
-    """Searches the activations only once a result is NaN, so that good input pays nothing."""
-    if not _checks.is_traced(summary) and np.isnan(summary):
-        peaks = np.max(np.asarray(matrix), axis=1)
-        example = np.argmax(~np.isfinite(peaks) & (True if where is None else where))
-        found = "NaN" if np.isnan(peaks[example]) else f"{peaks[example]} as the largest value"
+    if isinstance(checked_temperature(temperature), str):
         raise ValueError(
-            f"activations of example {example} hold {found}, so they have no Gibbs measure. "
-            "Check the inputs, and whether training has diverged."
+            "One batch cannot know the spread of all the data. In a first pass, average "
+            "information.spread(batch) ** 2, weighted by the batches' sizes, and give the root of "
+            "that as the temperature. flow.measure and flow.sweep make both passes for you."
         )
+    if where is not None:
+        where, labels = _checked_mask(where, labels)
+    matrix, indices, num_classes = checked(activations, labels, num_classes)
+    return _checked_state(matrix, indices, where, num_classes, temperature)
+
+
+def _checked_mask(where: Any, labels: Any) -> tuple[Any, Any]:
+    """Padding may carry any label, so it becomes class 0 before the labels are checked."""
+    where, labels = _checks.as_array(where), _checks.as_array(labels)
+    if where.dtype != bool or where.shape != labels.shape[:1]:
+        raise ValueError(
+            f"where must hold one boolean per label, in shape {labels.shape[:1]}, "
+            f"but has shape {where.shape} and dtype {where.dtype}."
+        )
+    class_zero = np.zeros(labels.shape[1:], labels.dtype)
+    if class_zero.size > 1:  # one-hot
+        class_zero[0] = 1
+    choose = jnp.where if _checks.holds_traced((where, labels)) else np.where
+    return where, choose(where.reshape(-1, *[1] * (labels.ndim - 1)), labels, class_zero)
+
+
+def _checked_state(
+    matrix: Any, indices: Any, where: Any, num_classes: int, temperature: Any
+) -> GibbsState:
+    rows, indices, counted = padded(tempered(matrix, temperature), indices, where)
+    state = _state(on_device(rows), indices, counted, num_classes)
+    explain_nan(state.entropy.rounded, matrix, where)
+    return state
 
 
 @functools.partial(jax.jit, static_argnames="num_classes")

@@ -54,6 +54,16 @@ def less_unit_offsets(matrix: Any, resolution: Any) -> tuple[Any, Any]:
     return shifted, offsets if offsets.any() else None
 
 
+def in_own_units(matrix: Any) -> Any:
+    """For what depends on neither the offset nor the scale of any column."""
+    if not _reals.loses_digits(matrix) or not np.isfinite(matrix := np.asarray(matrix)).all():
+        return matrix
+    matrix = np.asarray(matrix, np.int64 if matrix.dtype.kind == "i" else float)
+    matrix = matrix - np.quantile(matrix, 0.5, axis=0, method="lower")
+    largest = abs(matrix).max(axis=0)
+    return matrix / np.where(largest > 0, largest, 1)
+
+
 def less_common_offset(matrix: Any) -> tuple[Any, float]:
     """For what depends only on each value's place in the whole layer's range."""
     if not _reals.loses_digits(matrix):

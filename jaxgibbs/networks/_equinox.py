@@ -3,14 +3,20 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from jaxgibbs._core import _batching, _rows
 from jaxgibbs.networks import _layers, _modes
-from jaxgibbs.networks._network import Layers, ModuleNetwork, Network, Variables
+from jaxgibbs.networks._network import (
+    Layers,
+    ModuleNetwork,
+    Network,
+    Variables,
+    with_channels_first,
+)
 
 _ADVICE = (
     "model must be an equinox.Module, or a function that makes one from a key, as in "
@@ -30,6 +36,7 @@ class _Adapted(NamedTuple):
     state: Any
     select: Callable[[Any], jax.Array] | None
     axis_names: tuple[Any, ...]
+    blocks: _layers.Blocks
 
 
 def from_equinox(
@@ -38,6 +45,7 @@ def from_equinox(
     train_kwargs: Mapping[str, Any] | None = None,
     eval_kwargs: Mapping[str, Any] | None = None,
     logits: Callable[[Any], jax.Array] | None = None,
+    blocks: type | Sequence[type] | None = None,
 ) -> Network:
     """Adapts an unmodified Equinox model, which takes one example at a time, as is its custom.
 
@@ -57,6 +65,7 @@ def from_equinox(
             trained only if this is given, as `{}` at least.
         eval_kwargs: the same for measuring.
         logits: takes the model's output for one example to its logits, if that is something else.
+        blocks: as in `from_linen`. One that holds a Conv is taken to give its channels first.
 
     Returns:
         A `Network`, which takes batches.
@@ -75,7 +84,7 @@ def from_equinox(
 
     example, state = eqx.filter_eval_shape(lambda key: _instance(model, key), jax.random.key(0))
     names = {getattr(each, "axis_name", None) for each in _modules(example)} - {None}
-    adapted = _Adapted(example, state, logits, tuple(names))
+    adapted = _Adapted(example, state, logits, tuple(names), _layers.checked_blocks(blocks))
 
     def kwargs(given: Any, option: str, *, training: bool) -> dict[str, Any]:
         offered: Any = {
@@ -91,11 +100,12 @@ def from_equinox(
 
     training = kwargs(train_kwargs, "train_kwargs", training=True)
     evaluation = kwargs(eval_kwargs, "eval_kwargs", training=False)
-    return ModuleNetwork(
+    net = ModuleNetwork(
         init=functools.partial(_init_equinox, model),
         apply=jax.jit(functools.partial(_apply, adapted, evaluation)),
         train=jax.jit(functools.partial(_train, adapted, training, train_kwargs is not None)),
     )
+    return with_channels_first(net, _convolutional(adapted))
 
 
 def _instance(model: Any, key: jax.Array) -> tuple[Any, Any]:
@@ -153,7 +163,9 @@ def _apply(adapted: _Adapted, kwargs: dict[str, Any], variables: Variables, x: A
             raise ValueError(
                 "The model draws random numbers in inference mode. Give eval_kwargs that stop it."
             )
-        return _layers.find_layers(None, lambda: logits(_marked(model), key, example))
+        return _layers.find_layers(
+            None, lambda: logits(_marked(model, adapted.blocks), key, example), adapted.blocks
+        )
 
     try:
         return jax.vmap(layers)(x)
@@ -190,27 +202,49 @@ def _built(adapted: _Adapted, variables: Variables) -> Any:
     return jax.tree.map_with_path(filled, adapted.model)
 
 
-def _marked(model: Any) -> Any:
-    """Equinox has no interceptors, so a copy's linear layers become instances of a subclass."""
-    import equinox as eqx
+def _marked(model: Any, blocks: _layers.Blocks) -> Any:
+    """Equinox has no interceptors, so a copy's layers become instances of a subclass."""
 
-    def is_linear(node: Any) -> bool:
-        return isinstance(node, eqx.nn.Linear | eqx.nn.Conv | eqx.nn.ConvTranspose)
-
-    def marked(path: Any, node: Any) -> Any:
-        if is_linear(node):
-            node, kind = copy.copy(node), node.__class__
-            object.__setattr__(node, "__class__", _marking(kind, _name(path) or "model"))
+    def marked(name: str, node: Any) -> Any:
+        node, kind = copy.copy(node), node.__class__
+        object.__setattr__(node, "__class__", _marking(kind, name, bool(blocks)))
         return node
 
-    return jax.tree.map_with_path(marked, model, is_leaf=is_linear)
+    return _map_layers(marked, model, blocks)
+
+
+def _convolutional(adapted: _Adapted) -> list[str]:
+    """The names of the layers that have their channels first, as Equinox's convolutions do."""
+    import equinox as eqx
+
+    names = []
+
+    def note(name: str, node: Any) -> None:
+        if any(isinstance(each, eqx.nn.Conv | eqx.nn.ConvTranspose) for each in _modules(node)):
+            names.append(f"{name}:{'out' if adapted.blocks else 'in'}")
+
+    _map_layers(note, adapted.model, adapted.blocks)
+    return names
+
+
+def _map_layers(function: Callable[[str, Any], Any], model: Any, blocks: _layers.Blocks) -> Any:
+    """Replaces each outermost block, or else each linear layer, by `function(name, module)`."""
+    import equinox as eqx
+
+    def is_layer(node: Any) -> bool:
+        return isinstance(node, blocks or (eqx.nn.Linear, eqx.nn.Conv, eqx.nn.ConvTranspose))
+
+    def visit(path: Any, node: Any) -> Any:
+        return function(_name(path) or "model", node) if is_layer(node) else node
+
+    return jax.tree.map_with_path(visit, model, is_leaf=is_layer)
 
 
 @functools.cache
-def _marking(kind: Any, name: str) -> type:
-    def call(self: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-        _layers.mark_input_under_vmap(name, x)
-        return kind.__call__(self, x, *args, **kwargs)
+def _marking(kind: Any, name: str, is_block: bool) -> type:
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        own, mark = functools.partial(kind.__call__, self), _layers.mark_under_vmap
+        return _layers.marked_call(name, own, args, kwargs, is_block=is_block, mark=mark)
 
     return type(kind)(kind.__name__, (kind,), {"__call__": call})
 

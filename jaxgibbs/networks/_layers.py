@@ -12,21 +12,30 @@ from jaxgibbs._core import _jaxprs
 from jaxgibbs.networks._network import Layers
 
 Named = list[tuple[str, jax.Array]]
-_MARK = "jaxgibbs input of "
+Blocks = tuple[type, ...]
+_MARK = "jaxgibbs layer "
 
 
 def find_layers(
-    sowing: Callable[[], tuple[jax.Array, list[Any]]] | None, marking: Callable[[], jax.Array]
+    sowing: Callable[[], tuple[jax.Array, list[Any]]] | None,
+    marking: Callable[[], jax.Array],
+    blocks: Blocks,
 ) -> Layers:
-    """What the model sows, or else the inputs of its linear layers, and then its logits.
+    """The outputs of any `blocks`, or what the model sows, or the inputs of its linear layers.
+
+    The logits follow them.
 
     Args:
         sowing: runs the model, and returns its logits and its collections of sown values.
             None is for a library that cannot sow.
-        marking: runs it with `mark_input` in each linear layer, and returns the logits.
+        marking: runs it with each block or else each linear layer called through `marked_call`, and
+            returns the logits.
     """
-    sown = sowing and _sown(sowing)
-    logits, named = sown if sown and sown[1] else _linear_inputs(marking)
+    if blocks:
+        logits, named = _block_outputs(marking, blocks)
+    else:
+        sown = sowing and _sown(sowing)
+        logits, named = sown if sown and sown[1] else _linear_inputs(marking)
     repeats, layers = collections.Counter(name for name, _ in named), Layers()
     seen: collections.Counter[str] = collections.Counter()
     for name, value in named:
@@ -36,12 +45,32 @@ def find_layers(
     return layers
 
 
-def mark_input(layer: str, value: jax.Array) -> None:
+def checked_blocks(blocks: Any) -> Blocks:
+    kinds = tuple(blocks) if isinstance(blocks, list | tuple) else (blocks,)
+    if blocks is not None and not all(isinstance(kind, type) for kind in kinds):
+        raise TypeError(f"blocks must be a class of module, or several, but is {blocks!r}.")
+    return () if blocks is None else kinds
+
+
+def marked_call(
+    name: str, call: Callable[..., Any], args: Any, kwargs: Any, *, is_block: bool, mark: Any = None
+) -> Any:
+    """Marks a block's first output, or a linear layer's first argument."""
+    mark = mark or _mark
+    if not is_block:
+        mark(f"{name}:in", (*args, *kwargs.values())[0])
+    output = call(*args, **kwargs)
+    if is_block:
+        mark(f"{name}:out", jax.tree.leaves(output)[0])
+    return output
+
+
+def _mark(layer: str, value: jax.Array) -> None:
     """Leaves a mark in the traced program. The value itself could not leave a `remat`."""
     checkpoint_name(value, _MARK + layer)
 
 
-def mark_input_under_vmap(layer: str, value: jax.Array) -> None:
+def mark_under_vmap(layer: str, value: jax.Array) -> None:
     """The same, with the axes of any `vmap` first. By itself, `vmap` may leave them anywhere."""
 
     @jax.custom_batching.custom_vmap
@@ -117,26 +146,43 @@ def _inner(equation: Any, var: Any) -> tuple[Any, Any] | None:
     return program, program.outvars[equation.outvars.index(var)]
 
 
-def _linear_inputs(marking: Callable[[], jax.Array]) -> tuple[jax.Array, Named]:
-    """The first layer's input is left out as the data, unless the last layer reads it too."""
+def _marked_values(marking: Callable[[], jax.Array]) -> tuple[jax.Array, list[tuple[str, Any]]]:
     calls: list[tuple[str, Any]] = []
 
     def operate(owner: Any, equation: Any, operands: list[Any]) -> list[Any]:
         if layer := _marked(equation):
             calls.append((layer, operands[0]))
             return operands
-        # Inside a loop or a branch, a layer has no single input.
+        # Inside a loop or a branch, a layer has no single value, which None stands for.
         calls.extend(
             (name, None) for name in map(_marked, _jaxprs.inner_equations(equation)) if name
         )
         return _jaxprs.operate(owner, equation, operands)
 
     (logits,) = _jaxprs.inline(jax.make_jaxpr(marking)(), [], operate)
+    return logits, calls
+
+
+def _block_outputs(marking: Callable[[], jax.Array], blocks: Blocks) -> tuple[jax.Array, Named]:
+    logits, calls = _marked_values(marking)
+    if looped := [name for name, value in calls if value is None]:
+        raise ValueError(
+            f"{looped[0]!r} lies inside a scan or a branch, so blocks= cannot take its value. "
+            "Leave blocks= out, and have the block sow its output."
+        )
+    if not calls:
+        raise ValueError(f"The model calls no module of {[kind.__name__ for kind in blocks]}.")
+    return logits, calls
+
+
+def _linear_inputs(marking: Callable[[], jax.Array]) -> tuple[jax.Array, Named]:
+    """The first layer's input is left out as the data, unless the last layer reads it too."""
+    logits, calls = _marked_values(marking)
     named: Named = []
     for layer, value in calls:
         is_data = value is calls[0][1] and value is not calls[-1][1]
         if value is not None and not is_data and not any(value is other for _, other in named):
-            named.append((f"{layer}:in", value))
+            named.append((layer, value))
     return logits, named
 
 

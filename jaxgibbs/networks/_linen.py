@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flax
@@ -31,6 +31,7 @@ def from_linen(
     train_kwargs: Mapping[str, Any] | None = None,
     eval_kwargs: Mapping[str, Any] | None = None,
     logits: Callable[[Any], jax.Array] | None = None,
+    blocks: type | Sequence[type] | None = None,
 ) -> Network:
     """Adapts an unmodified linen module. Its own trained variables serve as they are.
 
@@ -46,6 +47,8 @@ def from_linen(
             `{}` no field that is set.
         eval_kwargs: the same for measuring, with dropout off and statistics fixed.
         logits: takes the module's output to its logits, if it returns something else.
+        blocks: a class of submodule, or several, such as a residual block. The layers are then
+            their outputs, named as `"Block_0:out"`.
 
     Returns:
         A `Network` whose variables are the module's own.
@@ -64,7 +67,9 @@ def from_linen(
     training, evaluation = _training(module, train_kwargs), _evaluation(module, eval_kwargs)
     return ModuleNetwork(
         init=functools.partial(_init_linen, training.module, training.kwargs),
-        apply=jax.jit(functools.partial(_apply, evaluation, logits)),
+        apply=jax.jit(
+            functools.partial(_apply, evaluation, logits, _layers.checked_blocks(blocks))
+        ),
         train=jax.jit(functools.partial(_train, training, logits)),
     )
 
@@ -135,7 +140,9 @@ def _init_linen(module: nn.Module, kwargs: dict[str, Any], key: jax.Array, x: An
     return _without_sown(module, kwargs, variables, x)
 
 
-def _apply(mode: _Mode, select: Any, variables: Variables, x: Any) -> Layers:
+def _apply(
+    mode: _Mode, select: Any, blocks: _layers.Blocks, variables: Variables, x: Any
+) -> Layers:
     variables = _without_sown(mode.module, mode.kwargs, variables, x)
 
     def call(mutable: Any) -> tuple[jax.Array, Any]:
@@ -157,18 +164,26 @@ def _apply(mode: _Mode, select: Any, variables: Variables, x: Any) -> Layers:
         return logits, list(sown.values())
 
     def marking() -> jax.Array:
+        running: list[tuple[str, ...]] = []
+
         def intercept(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
-            if isinstance(layer := context.module, _LINEAR) and context.method_name == "__call__":
-                name = "/".join(layer.path) or type(layer).__name__
-                _layers.mark_input(name, (*args, *kwargs.values())[0])
-            return method(*args, **kwargs)
+            layer = context.module
+            wanted = isinstance(layer, blocks or _LINEAR) and context.method_name == "__call__"
+            # A subclass, such as `nn.remat` makes, calls its parent, but is one block.
+            if not wanted or (blocks and layer.path in running):
+                return method(*args, **kwargs)
+            name = "/".join(layer.path) or type(layer).__name__
+            running.append(layer.path)
+            output = _layers.marked_call(name, method, args, kwargs, is_block=bool(blocks))
+            running.pop()
+            return output
 
         with nn.intercept_methods(intercept):
             # A collection that no model has, so that nn.jit reuses no trace that lacks the marks.
             return call([__name__])[0]
 
     try:
-        return _layers.find_layers(sowing, marking)
+        return _layers.find_layers(sowing, marking, blocks)
     except (flax.errors.InvalidRngError, flax.errors.ModifyScopeVariableError) as error:
         raise ValueError(
             f"{type(mode.module).__name__} draws random numbers or updates its variables in "

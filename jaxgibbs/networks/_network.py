@@ -1,7 +1,7 @@
 """The contract that every network meets."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -42,6 +42,18 @@ class Network(NamedTuple):
 
 class ModuleNetwork(Network):
     """One made of a library's modules, whose weights are named by module."""
+
+
+def with_channels_first(net: Network, layers: Collection[str]) -> Network:
+    """Notes which layers have their units ahead of their positions, unlike Flax's."""
+    vars(net.apply)["channels_first"] = frozenset(layers)
+    return net
+
+
+def has_channels_first(net: Network, layer: str) -> bool:
+    """A name that repeats is numbered, as in `"block:out[1]"`."""
+    noted = getattr(net.apply, "channels_first", ())
+    return layer in noted or layer.rpartition("[")[0] in noted
 
 
 def checked_network(net: Any) -> Network:

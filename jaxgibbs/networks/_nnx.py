@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ import jax
 from jaxgibbs._core import _batching, _checks
 from jaxgibbs.networks import _layers, _modes, _nnx_check
 from jaxgibbs.networks._network import Layers, ModuleNetwork, Network, Variables
-from jaxgibbs.networks._nnx_copy import Blueprint, mark_linear_layers, nnx_variables
+from jaxgibbs.networks._nnx_copy import Blueprint, mark_layers, nnx_variables
 
 
 class _Mode(NamedTuple):
@@ -22,6 +22,7 @@ class _Mode(NamedTuple):
     select: Callable[[Any], jax.Array] | None
     training: bool
     given: Mapping[str, Any] | None  # how the user has said to call it
+    blocks: _layers.Blocks
 
 
 class _Outcome(NamedTuple):
@@ -36,6 +37,7 @@ def from_nnx(
     train_kwargs: Mapping[str, Any] | None = None,
     eval_kwargs: Mapping[str, Any] | None = None,
     logits: Callable[[Any], jax.Array] | None = None,
+    blocks: type | Sequence[type] | None = None,
 ) -> Network:
     """Adapts an unmodified NNX model, which is itself left as it was.
 
@@ -51,6 +53,7 @@ def from_nnx(
             that is wholly in evaluation mode is trained only if this is given, as `{}` at least.
         eval_kwargs: as in `from_linen`.
         logits: as in `from_linen`.
+        blocks: as in `from_linen`.
 
     Returns:
         A `Network` whose variables are those that `nnx_variables` gives.
@@ -76,7 +79,9 @@ def from_nnx(
         takes_rngs = "rngs" in kwargs and "rngs" not in (given or {})
         if takes_rngs:
             del kwargs["rngs"]
-        return _Mode(blueprint, kwargs, takes_rngs, logits, training, given)
+        return _Mode(
+            blueprint, kwargs, takes_rngs, logits, training, given, _layers.checked_blocks(blocks)
+        )
 
     training = mode(train_kwargs, "train_kwargs", training=True)
     evaluation = mode(eval_kwargs, "eval_kwargs", training=False)
@@ -167,7 +172,9 @@ def _apply(mode: _Mode, unchecked: list[Any], variables: Variables, x: Any) -> L
         outcome = _run(mode, key, variables, x)
         return outcome.logits, outcome.sown
 
-    return _layers.find_layers(sowing, lambda: _run(mode, key, variables, x, marked=True).logits)
+    return _layers.find_layers(
+        sowing, lambda: _run(mode, key, variables, x, marked=True).logits, mode.blocks
+    )
 
 
 def _run(
@@ -177,7 +184,7 @@ def _run(
     state_key, call_key = jax.random.split(key)
     model = mode.blueprint.build(state_key, variables)
     if marked:
-        mark_linear_layers(model)
+        mark_layers(model, mode.blocks)
     return _call(mode, call_key, model, x)
 
 

@@ -75,23 +75,24 @@ def nnx_variables(model: Any) -> Variables:
     return {name: nnx.to_pure_dict(state) for name, state in named if state or name == "params"}
 
 
-def mark_linear_layers(model: Any) -> None:
+def mark_layers(model: Any, blocks: _layers.Blocks) -> None:
     """NNX has no interceptors, so a copy's layers become instances of a subclass."""
     from flax import nnx
 
     linear: Any = (nnx.Linear, nnx.LinearGeneral, nnx.Einsum, nnx.Conv, nnx.ConvTranspose)
     for path, module in nnx.iter_modules(model):
-        if isinstance(module, linear):
+        if isinstance(module, blocks or linear):
             kind: Any = type(module)
-            module.marked_as = "/".join(map(str, path)) or kind.__name__
-            module.__class__ = _marking(kind)
+            layer: Any = module
+            layer.marked_as = "/".join(map(str, path)) or kind.__name__
+            module.__class__ = _marking(kind, bool(blocks))
 
 
 @functools.cache
-def _marking(kind: Any) -> type:
+def _marking(kind: Any, is_block: bool) -> type:
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        _layers.mark_input(self.marked_as, (*args, *kwargs.values())[0])
-        return kind.__call__(self, *args, **kwargs)
+        own = functools.partial(kind.__call__, self)
+        return _layers.marked_call(self.marked_as, own, args, kwargs, is_block=is_block)
 
     return type(kind)(kind.__name__, (kind,), {"__call__": call})
 

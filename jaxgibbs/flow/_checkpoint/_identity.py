@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxgibbs._core import _checks, _device, _fingerprint, _rows
 from jaxgibbs.flow._data import Data
-from jaxgibbs.flow._functions import describe, is_ours
+from jaxgibbs.flow._functions import Described, describe, is_ours
 from jaxgibbs.flow._job import Job
 from jaxgibbs.flow._plan import KINDS
 from jaxgibbs.flow._result import versions
@@ -19,7 +19,9 @@ from jaxgibbs.flow._sweep._wave import Snapshot, Wave, named
 
 # Another version of these may draw other random numbers, and lowers a function to another program.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax")
-_BEFORE_FORMAT_3 = {
+# What holds for a checkpoint of a format that did not record it.
+_UNRECORDED = {
+    "positions": "flatten",
     "the grid": "{}",
     "likelihood": "categorical",
     "ignore_label": "None",
@@ -53,7 +55,7 @@ def of(job: Job, key: jax.Array, facts: dict[str, str]) -> Identity:
 
 def compare(saved: Identity, given: Identity) -> tuple[list[str], list[str]]:
     """What is known to differ, and why the two may differ unseen."""
-    saved = saved._replace(facts=_BEFORE_FORMAT_3 | saved.facts)
+    saved = saved._replace(facts=_UNRECORDED | saved.facts)
     if not saved.programs:
         # Format 1 dealt matrix Rényi's blocks by another rule, which a block_size can make up for.
         facts = (
@@ -123,6 +125,7 @@ def facts(job: Job, data: Data, key: jax.Array, seeds: int, purpose: str) -> dic
         "the network's variables": _shapes(state.variables),
         "the optimizer's state": _shapes(state.optimizer),
         "layers": [layer.name for layer in plan.layers],
+        "positions": plan.own_positions or "flatten",
         "baseline": plan.baseline,
         "loss": "given" if plan.loss else "the cross-entropy",
         "penalty": "given" if job.training.penalty else "none",
@@ -159,6 +162,8 @@ def _label(name: str, function: Any) -> str:
     """A function of ours is known by its name and options, whatever its code has become."""
     if not is_ours(function):
         return name
+    if isinstance(function, Described):
+        return _label(f"{name} against {function.other}", function.estimator)
     options = ", ".join(
         f"{option}={np.asarray(jax.random.key_data(v) if _checks.is_key(v) else v).tolist()!r}"
         for option, v in sorted(getattr(function, "keywords", {}).items())

@@ -104,7 +104,9 @@ class Groups:
 
     def _shapes_of_totals(self, split: int) -> Totals:
         def of_runs(job: Job, states: State) -> Totals:
-            return jax.vmap(lambda state: job.summarize(split, state, job.splits[split]))(states)
+            return jax.vmap(lambda state: job.summarize(split, state, job.splits[split], None))(
+                states
+            )
 
         bare = jax.tree.map(
             lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), (self.job, self.state_shapes)

@@ -75,12 +75,17 @@ def add_block(
 
     def of_run(job: Job, both: tuple[Totals, State], block: Block) -> Totals:
         def add(index: jax.Array, totals: Totals) -> Totals:
-            found = job.summarize(split, both[1], _rows.take(block.batches, index))
+            found = job.summarize(split, both[1], _rows.take(block.batches, index), totals)
             return add_totals(totals, found)
 
         return jax.lax.fori_loop(jnp.int32(0), block.filled, add, both[0])
 
     return _on_each(mesh, of_run, job, (totals, states), block)
+
+
+@Compiled
+def anew(totals: Totals, *, mesh: Mesh) -> Totals:
+    return _on_each(mesh, lambda _, own: own.anew(), None, totals)
 
 
 @Compiled

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import jax
@@ -110,7 +111,9 @@ class Wave:
                 groups.observe(self.states[group], totals[group], self.step)
             )
 
-        for split, feed in groups.feeds.items():
+        for (split, feed), turn in product(groups.feeds.items(), range(groups.job.plan.passes)):
+            for own in totals if turn else ():
+                own[split] = _programs.anew(own[split], mesh=groups.devices.mesh)
             blocks, prepare = Blocks(feed, None), functools.partial(groups.prepared, split)
             while not give_up() and (prepared := blocks.take(prepare)[1]):
                 work = functools.partial(add, split, *prepared)
@@ -159,6 +162,7 @@ class Wave:
     def _take_columns(self, columns: dict[str, np.ndarray]) -> None:
         if not self.rows:
             return
+        columns = {"spread": np.array(np.nan)} | columns  # formats 1 to 3 lack it
         if named(self.table).keys() - columns.keys():
             # Formats 1 and 2 lack what `never_learned` is judged by, so it is measured now.
             # Chance is the same at every step, and of `log_loss` only the last step is read.
