@@ -1,5 +1,7 @@
 """The data that --data names, and the parts of it that the commands take."""
 
+import contextlib
+import enum
 import glob
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,13 +13,43 @@ from jaxgibbs import datasets
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 5000
 _MOST_SHOWN = 12
+
+
+class MissingValues(enum.StrEnum):
+    refuse = enum.auto()
+    drop = enum.auto()
+    fill = enum.auto()
+
+
+def _for_tables(help: str, **options: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel="For a CSV file", **options)
+
+
 Data = Annotated[
-    str, typer.Option(help=f"{', '.join(datasets.NAMES)}, a folder of IDX files, or an .npz file.")
+    str,
+    typer.Option(
+        help=f"{', '.join(datasets.NAMES)}, a folder of IDX files, an .npz file, or a CSV file."
+    ),
 ]
+Label = Annotated[str | None, _for_tables("The column that holds the classes.")]
+Test = Annotated[
+    str | None, _for_tables("A second file, or the share of rows to hold out.", show_default="0.2")
+]
+Drop = Annotated[list[str] | None, _for_tables("A column to leave out. Repeat it for several.")]
+Numeric = Annotated[list[str] | None, _for_tables("A column to use as a number.")]
+Categorical = Annotated[list[str] | None, _for_tables("A column to use as categories.")]
+Missing = Annotated[
+    MissingValues | None,
+    _for_tables("Drop rows with missing values, or fill in the mean.", show_default="refuse"),
+]
+Decimal = Annotated[str | None, _for_tables("The decimal mark.", show_default=".")]
 
 
-def read(data: str) -> dict[str, Any]:
-    """The splits of a named set, an IDX folder or an .npz file."""
+def read(data: str, **table_options: Any) -> dict[str, Any]:
+    """The splits of a named set, an IDX folder, an .npz file or a table."""
+    given = {name: value for name, value in table_options.items() if value not in (None, [])}
+    if given or Path(data).suffix.lower() in (".csv", ".tsv"):
+        return _read_table(data, given)
     if data == "synthetic":
         # Its test split differs only by faint noise, and would repeat every number.
         return {"train": datasets.load(data)[0]}
@@ -30,6 +62,40 @@ def read(data: str) -> dict[str, Any]:
             f"--data {data} is neither a folder, a file, nor one of {', '.join(datasets.NAMES)}."
         )
     return datasets.read_splits(path)
+
+
+def _read_table(data: str, options: dict[str, Any]) -> dict[str, Any]:
+    path = Path(data).expanduser()
+    if not path.is_file() or path.suffix == ".npz":
+        needing = "".join(f", which --{name} needs" for name in list(options)[:1])
+        raise FileNotFoundError(f"--data {data} is not a CSV file{needing}.")
+    if "label" not in options:
+        raise ValueError(f"Name the column of {data} that holds the classes, with --label COLUMN.")
+    with contextlib.suppress(KeyError, ValueError):
+        options["test"] = float(options["test"])
+    train, test = datasets.from_table(data, **options)
+    if train.classes is None:
+        raise ValueError(
+            "The commands need classes, so --numeric cannot name the label. For regression, use "
+            "datasets.from_table in Python."
+        )
+    return {"train": train} if test is None else {"train": train, "test": test}
+
+
+def encoding(splits: dict[str, Any]) -> str | None:
+    """What became of a table's columns and rows."""
+    train = splits["train"]
+    if not isinstance(train, datasets.TableSplit):
+        return None
+    columns = [
+        f"{name} ({len(record['categories'])} categories)" if "categories" in record else name
+        for name, record in train.encoding["columns"].items()
+    ]
+    shown = ", ".join(columns[:_MOST_SHOWN]) + ", ..." * (len(columns) > _MOST_SHOWN)
+    left_out = train.encoding["rows_left_out"]
+    return f"{len(train.features):,} features, from {shown}" + (
+        f"\nRows left out for missing values: {left_out:,}" * (left_out > 0)
+    )
 
 
 def numbering(splits: dict[str, Any]) -> str | None:

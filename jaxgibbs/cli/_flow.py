@@ -24,6 +24,13 @@ def _by_data(synthetic: Any, other: Any, help: str, **options: Any) -> Any:
 
 def flow_command(
     data: _data.Data = "synthetic",
+    label: _data.Label = None,
+    test: _data.Test = None,
+    drop: _data.Drop = None,
+    numeric: _data.Numeric = None,
+    categorical: _data.Categorical = None,
+    missing: _data.Missing = None,
+    decimal: _data.Decimal = None,
     widths: Annotated[
         str | None, _by_data("8,6,2", "96,32,CLASSES", "Units in each layer, the output last.")
     ] = None,
@@ -122,7 +129,16 @@ def flow_command(
         for path in (result_path, figure_path):
             _output.require_writable(path, overwrite=overwrite)
 
-        splits = _data.read(data)
+        splits = _data.read(
+            data,
+            label=label,
+            test=test,
+            drop=drop,
+            numeric=numeric,
+            categorical=categorical,
+            missing=missing,
+            decimal=decimal,
+        )
         classes = _data.count_classes(splits)
         layer_widths = (*defaults.hidden_widths, classes)
         if widths is not None:
@@ -132,6 +148,8 @@ def flow_command(
         # The Gibbs measure depends on the inputs' scale, so the user should see it.
         low, high = float(x.min()), float(x.max())
         echo(f"{data}: {len(x):,} examples, {classes} classes, inputs {low:.3g} to {high:.3g}")
+        if encoding := _data.encoding(splits):
+            echo(encoding)
         if numbering := _data.numbering(splits):
             echo(numbering)
         echo(

@@ -36,6 +36,13 @@ class Solver(enum.StrEnum):
 
 def posterior_command(
     data: _data.Data = "synthetic",
+    label: _data.Label = None,
+    test: _data.Test = None,
+    drop: _data.Drop = None,
+    numeric: _data.Numeric = None,
+    categorical: _data.Categorical = None,
+    missing: _data.Missing = None,
+    decimal: _data.Decimal = None,
     examples: Annotated[
         int | None, typer.Option(help="Train on this many.", show_default="all", min=1)
     ] = None,
@@ -76,7 +83,18 @@ def posterior_command(
         path = Path(f"{_output.stem(output, 'posterior', data)}.png")
         _output.require_writable(path, overwrite=overwrite)
 
-        splits = _data.read(data)
+        splits = _data.read(
+            data,
+            label=label,
+            test=test,
+            drop=drop,
+            numeric=numeric,
+            categorical=categorical,
+            missing=missing,
+            decimal=decimal,
+        )
+        if encoding := _data.encoding(splits):
+            typer.echo(encoding)
         classes = _data.count_classes(splits)
         if label_noise is None:
             label_noise = _SYNTHETIC_NOISE if data == "synthetic" else 0
@@ -84,7 +102,7 @@ def posterior_command(
             splits = _data.with_random_labels(splits, label_noise, classes)
             typer.echo(f"{label_noise:.0%} of the labels are replaced by random ones")
         layers = _choices.parse_widths(widths, classes) if widths else (*_HIDDEN_WIDTHS, classes)
-        rest, test = (
+        rest, held = (
             (splits["train"], splits["test"])
             if "test" in splits
             else _data.hold_out(splits["train"])
@@ -98,7 +116,7 @@ def posterior_command(
         train = _data.subset(rest, examples)
         typer.echo(
             f"{data}: {len(train[0]):,} examples to train, {len(validation[0]):,} to tune, "
-            f"{len(test[0]):,} to test\n{activation} MLP {'-'.join(map(str, layers))}, "
+            f"{len(held[0]):,} to test\n{activation} MLP {'-'.join(map(str, layers))}, "
             f"{structure} curvature, {solver} posterior"
         )
 
@@ -134,11 +152,11 @@ def posterior_command(
                     curvature, validation, solver=getattr(posterior, solver), alphas=alpha
                 )
             candidates = {"plain": posterior.plain(curvature), "posterior": tuned.posterior}
-            predictions = {name: posterior.predict(p, test[0]) for name, p in candidates.items()}
+            predictions = {name: posterior.predict(p, held[0]) for name, p in candidates.items()}
 
-        _print_scores(tuned, [posterior.scores(each, test[1]) for each in predictions.values()])
+        _print_scores(tuned, [posterior.scores(each, held[1]) for each in predictions.values()])
         path = path if overwrite else _output.free_name(path)
-        _output.save_figure(lambda: plot.reliability(predictions, test[1]), path)
+        _output.save_figure(lambda: plot.reliability(predictions, held[1]), path)
         typer.echo(f"Figure: {path}")
 
 

@@ -7,6 +7,7 @@ from jaxgibbs.datasets._npz import from_npz
 from jaxgibbs.datasets._split import NumberedSplit, Split
 from jaxgibbs.datasets._stream import Stream, batches
 from jaxgibbs.datasets._synthetic import synthetic
+from jaxgibbs.datasets._table import TableSplit, from_table
 from jaxgibbs.datasets._tfds import from_tfds
 
 __all__ = [
@@ -14,9 +15,11 @@ __all__ = [
     "NumberedSplit",
     "Split",
     "Stream",
+    "TableSplit",
     "batches",
     "from_idx",
     "from_npz",
+    "from_table",
     "from_tfds",
     "load",
     "read_splits",

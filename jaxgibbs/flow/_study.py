@@ -183,7 +183,7 @@ def sweep(
         groups = compile_groups(job, key, data, runs, group_size, placement)
         _requirements.require_room_for_result(groups, axes, runs, len(steps), return_variables)
         # Built before training, so that notes which cannot be saved cost nothing.
-        settings = _outcome.settings(groups, data, key, axes, seeds, int(epochs), per_epoch)
+        settings = _outcome.settings(groups, data, train, key, axes, seeds, int(epochs), per_epoch)
         attributes = functools.partial(_result.attributes, job.plan.settings(), notes=notes)
         attributes(settings)
 

@@ -30,7 +30,14 @@ Axes = Mapping[str, np.ndarray]
 
 
 def settings(
-    groups: Groups, data: Data, key: jax.Array, grid: Axes, seeds: int, epochs: int, per_epoch: int
+    groups: Groups,
+    data: Data,
+    train: Any,
+    key: jax.Array,
+    grid: Axes,
+    seeds: int,
+    epochs: int,
+    per_epoch: int,
 ) -> dict[str, Any]:
     """What a result records of the training. Of a stream, the number of examples is not known."""
     job, devices, (optimizer, penalty, augment) = groups.job, groups.devices, groups.job.training
@@ -62,6 +69,8 @@ def settings(
     }
     if data.names is not None:
         found["classes"] = [repr(c) if type(c) is bytes else c for c in data.names.tolist()]
+    if encoding := getattr(train, "encoding", None):
+        found["encoding"] = encoding
     return found
 
 
