@@ -102,7 +102,7 @@ def posterior_command(
             splits = _data.with_random_labels(splits, label_noise, classes)
             typer.echo(f"{label_noise:.0%} of the labels are replaced by random ones")
         layers = _choices.parse_widths(widths, classes) if widths else (*_HIDDEN_WIDTHS, classes)
-        rest, held = (
+        rest, testing = (
             (splits["train"], splits["test"])
             if "test" in splits
             else _data.hold_out(splits["train"])
@@ -116,7 +116,7 @@ def posterior_command(
         train = _data.subset(rest, examples)
         typer.echo(
             f"{data}: {len(train[0]):,} examples to train, {len(validation[0]):,} to tune, "
-            f"{len(held[0]):,} to test\n{activation} MLP {'-'.join(map(str, layers))}, "
+            f"{len(testing[0]):,} to test\n{activation} MLP {'-'.join(map(str, layers))}, "
             f"{structure} curvature, {solver} posterior"
         )
 
@@ -152,11 +152,11 @@ def posterior_command(
                     curvature, validation, solver=getattr(posterior, solver), alphas=alpha
                 )
             candidates = {"plain": posterior.plain(curvature), "posterior": tuned.posterior}
-            predictions = {name: posterior.predict(p, held[0]) for name, p in candidates.items()}
+            predictions = {name: posterior.predict(p, testing[0]) for name, p in candidates.items()}
 
-        _print_scores(tuned, [posterior.scores(each, held[1]) for each in predictions.values()])
+        _print_scores(tuned, [posterior.scores(each, testing[1]) for each in predictions.values()])
         path = path if overwrite else _output.free_name(path)
-        _output.save_figure(lambda: plot.reliability(predictions, held[1]), path)
+        _output.save_figure(lambda: plot.reliability(predictions, testing[1]), path)
         typer.echo(f"Figure: {path}")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -25,12 +26,10 @@ _QUANTITY = "[-+\N{MINUS SIGN}(.,'\"=$€£¥ ]*[0-9].*"
 _GROUPED_BY_POINT = r"-?[1-9][0-9]{0,2}\.[0-9]{3}"
 
 
-def detected(column: Column) -> CellType:
+def detected(column: Column, ways_out: str) -> CellType:
     """The type of a column of which the user has said nothing. Any doubt is an error."""
     if _holds_only(column, _BOOLEAN):
         return "boolean"
-    as_text = f"If the column holds categories, pass {column.option('categorical')}"
-    ways_out = f"{as_text}. To leave it out, pass {column.option('drop')}."
     if _holds_only(column, _ISO_DATE):
         column.refuse(
             column.matching(_ISO_DATE),
@@ -50,11 +49,14 @@ def detected(column: Column) -> CellType:
     _refuse_other_than_numbers(column, column.matching(_QUANTITY) & ~is_number, ways_out)
     column.refuse(is_number, f", where most cells are text. Correct the cells. {ways_out}")
     spellings = column.cells[given].drop_duplicates()
-    column.refuse(
-        spellings.str.casefold().duplicated(),
-        f", which an earlier row spells in another case. Spell them alike. If they differ in "
-        f"meaning, pass {column.option('categorical')}.",
-    )
+    bare = spellings.map(_bare)
+    if (again := bare.duplicated()).any():
+        first = (bare == bare[again.idxmax()]).idxmax()
+        column.refuse(
+            again,
+            f", but row {first} has {spellings[first]!a}. Spell them alike. If they differ in "
+            f"meaning, pass {column.option('categorical')}.",
+        )
     return "text"
 
 
@@ -113,8 +115,18 @@ def _numbers(column: Column) -> pd.Series:
     if not column.is_text:
         return column.cells.astype(float)
     mark = column.decimal or "."
-    numbers = column.cells[column.matching(_NUMBER.format(mark=mark))]
-    return numbers.str.replace(mark, ".").astype(float).reindex(column.cells.index)
+
+    def parse(cells: pd.Series) -> pd.Series:
+        plain = cells.str.fullmatch(_NUMBER.format(mark=mark), case=False)
+        return cells.str.replace(mark, ".").where(plain).astype(float)
+
+    return column.mapped(parse)
+
+
+def _bare(text: str) -> str:
+    """What two spellings of one category share. Signs stay, since A+ is not A-."""
+    letters = unicodedata.normalize("NFKC", text).casefold()
+    return "".join(c for c in letters if c.isprintable() and c not in " _.,;:'\"")
 
 
 def _refuse_other_than_numbers(column: Column, wrong: pd.Series, ways_out: str = "") -> None:
@@ -129,7 +141,7 @@ def _refuse_other_than_numbers(column: Column, wrong: pd.Series, ways_out: str =
         )
     elif not re.fullmatch(_QUANTITY, cell):
         advice = "Correct the cell, or empty it if the value is missing."
-    column.refuse(wrong, f", which is not a plain number. {advice} {ways_out}".rstrip())
+    column.refuse(wrong, f", which is not a plain number. {advice} {ways_out}")
 
 
 def _refuse_unclear_points(column: Column) -> None:

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import collections
-import csv
 import dataclasses
-import itertools
+import functools
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxgibbs._core import _memory
+from jaxgibbs.datasets import _csv
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_SEPARATORS = ",;\t|"
-_MOST_TITLE_ROWS = 100
-# A short cell takes about this many times its bytes, as a string and then as a number.
-_GROWTH_IN_MEMORY = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +42,17 @@ class Column:
         """Which cells are text of this form, in any case."""
         if not self.is_text:
             return self.cells.isin([])
-        return self.cells.str.fullmatch(f"(?:{pattern})", case=False)
+        return self.mapped(lambda cells: cells.str.fullmatch(f"(?:{pattern})", case=False))
+
+    def mapped(self, function: Callable[[pd.Series], pd.Series]) -> pd.Series:
+        """The function's value for each cell. It sees each different cell only once."""
+        places, distinct = self._factorized
+        return function(distinct).iloc[places].set_axis(self.cells.index)
+
+    @functools.cached_property
+    def _factorized(self) -> tuple[Any, pd.Series]:
+        places, distinct = self.cells.factorize()
+        return places, distinct.to_series().reset_index(drop=True)
 
     def refuse(self, wrong: pd.Series, reason: str) -> None:
         """Raises an error that names the first of the wrong cells, if there are any."""
@@ -57,7 +61,7 @@ class Column:
             cell = self.cells[row] if self.is_text else str(self.cells[row])
             raise ValueError(
                 f"Row {row} of {self.source} has {repr(cell) if cell else 'an empty cell'} in "
-                f"column {self.name!r}{reason}"
+                f"column {self.name!r}{reason.rstrip()}"
             )
 
     def option(self, option: str) -> str:
@@ -66,11 +70,11 @@ class Column:
 
 
 def read(table: Any, known_name: str, decimal: str | None, role: str) -> dict[str, Column]:
-    """The columns by name, without blank rows. `known_name` shows which row is a file's header."""
+    """The columns by name. `known_name` shows which row is a file's header."""
     import pandas as pd
 
     if isinstance(table, str | os.PathLike):
-        source, frame = str(table), _read_file(Path(table).expanduser(), known_name)
+        source, frame = str(table), _csv.read(Path(table).expanduser(), known_name)
     elif isinstance(table, pd.DataFrame):
         source, frame = f"the {role} DataFrame", table.reset_index(drop=True)
     else:
@@ -78,20 +82,17 @@ def read(table: Any, known_name: str, decimal: str | None, role: str) -> dict[st
             f"The {role} table must be the path of a CSV file or a pandas DataFrame, but its type "
             f"is {type(table).__name__}."
         )
-    columns, filled = [], pd.Series(False, frame.index)
-    for place, (heading, given) in enumerate(frame.items()):
-        name, cells = str(heading).strip(), _plain(given)
-        has_value = cells.notna() & (cells != "")
-        filled |= has_value
-        name = name or f"Unnamed: {place}"
-        if has_value.any() or not name.startswith("Unnamed: "):
-            columns.append(Column(name, cells, source, decimal, given.dtype == "category"))
-    if not filled.any():
+    if len(frame) == 0:
         raise ValueError(f"There are no rows of data in {source}.")
-    counts = collections.Counter(column.name for column in columns)
-    if repeated := [name for name, count in counts.items() if count > 1]:
-        raise ValueError(f"Several columns of {source} are named {repeated[0]!r}. Rename them.")
-    return {each.name: dataclasses.replace(each, cells=each.cells[filled]) for each in columns}
+    columns = {}
+    for place, (heading, given) in enumerate(frame.items()):
+        name, cells = str(heading).strip() or f"Unnamed: {place}", _plain(given)
+        if name in columns:
+            raise ValueError(f"Several columns of {source} are named {name!r}. Rename them.")
+        # A separator at the end of each row leaves a column without a name or a value.
+        if not name.startswith("Unnamed: ") or (cells.notna() & (cells != "")).any():
+            columns[name] = Column(name, cells, source, decimal, given.dtype == "category")
+    return columns
 
 
 def _plain(cells: pd.Series) -> pd.Series:
@@ -100,67 +101,3 @@ def _plain(cells: pd.Series) -> pd.Series:
     if cells.dtype.kind in "iuf":
         return pd.Series(cells.to_numpy(float if cells.hasnans else None), cells.index)
     return cells.astype(str).where(cells.notna(), "").str.strip()
-
-
-def _read_file(path: Path, known_name: str) -> pd.DataFrame:
-    """As text, since pandas would make a number of 007 and a missing value of None."""
-    import pandas as pd
-
-    needed = _GROWTH_IN_MEMORY * path.stat().st_size
-    _memory.require(needed, f"Reading {path}", "Use a part of it, or datasets.batches.")
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            above, separator = _header(list(itertools.islice(file, _MOST_TITLE_ROWS)), known_name)
-            file.seek(0)
-            rows = pd.read_csv(
-                file,
-                sep=separator,
-                skiprows=above,
-                header=None,
-                dtype=str,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-    except UnicodeDecodeError:
-        raise ValueError(
-            f"{path} is not UTF-8 text. Save it as CSV in UTF-8, or read it with pandas and pass "
-            "the DataFrame."
-        ) from None
-    except pd.errors.ParserError as error:
-        raise ValueError(
-            f"Cannot read {path}. {str(error).rpartition('error: ')[2].strip()}. Every row needs "
-            f"one cell for each name in the header, and a cell that holds {separator!r}, as a "
-            "number or a text may, needs a pair of double quotes around it."
-        ) from None
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"Cannot read {path}. {error}") from None
-    rows.index += above + 1
-    return rows.iloc[1:].set_axis(rows.iloc[0], axis="columns")
-
-
-def _header(lines: list[str], known_name: str) -> tuple[int, str]:
-    """The number of lines above the one that has this name as a cell, and its separator."""
-
-    def cells(line: str, separator: str) -> list[str]:
-        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        return [cell.strip() for cell in row if cell.strip()]
-
-    rows = [
-        (number, separator, cells(line, separator))
-        for number, line in enumerate(lines)
-        for separator in _SEPARATORS
-    ]
-    naming = [row for row in rows if known_name in row[2]]
-    if not any(names for *_, names in rows):
-        raise ValueError("It is empty.")
-    # The widest, since a title may hold the name too.
-    above, separator, names = max(naming or rows, key=lambda row: len(row[2]))
-    # A full row above it shows that the name is only a value in the data.
-    fuller = [row for n, s, row in rows if n < above and s == separator and len(row) >= len(names)]
-    if not naming or (fuller and len(names) > 1):
-        raise ValueError(
-            f"It has no column {known_name!r} among {str((fuller or [names])[0])[:500]}. It needs "
-            "one header row, whose names are separated by commas, semicolons, tabs or bars."
-        )
-    return above, separator

@@ -26,7 +26,9 @@ def declared(column: Column, *, categorical: bool) -> Role:
 
 
 def of_feature(column: Column) -> Role:
-    cell_type = _cell_types.detected(column)
+    to_drop = f"To leave the column out, pass {column.option('drop')}."
+    as_categories = f"If it holds categories, pass {column.option('categorical')}."
+    cell_type = _cell_types.detected(column, f"{to_drop} {as_categories}")
     values = _cell_types.values(column, cell_type).dropna()
     keep = column.option("categorical" if cell_type == "text" else "numeric")
     if _ID_NAME.fullmatch(column.name):
@@ -39,14 +41,14 @@ def of_feature(column: Column) -> Role:
         return {"type": cell_type, "categorical": cell_type == "text"}
     raise ValueError(
         f"Column {column.name!r} of {column.source} {doubt}. A network could learn the labels from "
-        f"it by heart. To leave it out, pass {column.option('drop')}. To keep it, pass {keep}."
+        f"it by heart. {to_drop} To keep it, pass {keep}."
     )
 
 
 def of_label(column: Column) -> Role:
-    cell_type = _cell_types.detected(column)
-    values = _cell_types.values(column, cell_type).dropna()
     as_classes = f"If each value is a class, pass {column.option('categorical')}."
+    cell_type = _cell_types.detected(column, as_classes)
+    values = _cell_types.values(column, cell_type).dropna()
     start = f"The label {column.name!r} of {column.source} has"
     if cell_type == "text" and _are_too_varied(values, len(values)):
         raise ValueError(f"{start} {_variety(values)}, like an ID or free text. {as_classes}")

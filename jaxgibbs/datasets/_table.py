@@ -27,7 +27,7 @@ class TableSplit(NumberedSplit):
         classes: the labels as the table gives them, so that `classes[y]` restores those. It is
             None for regression.
         features: the name of each column of `x`, such as `"alcohol"` or `"colour=red"`.
-        rows: each example's position among the rows of its table that are not blank, from 0.
+        rows: each example's position in its table, from 0. A file's blank rows do not count.
         encoding: a dictionary that says how the table was read. Its `"columns"` have each column's
             `"mean"` and `"std"`, or its `"categories"`.
     """
@@ -258,7 +258,8 @@ def _complete_rows(columns: Columns, values: pd.DataFrame, label: str, missing: 
         if missing == "refuse":
             other = f"To use the training mean, or no category, pass {_FILL}."
             if name == label:
-                other = f"If that text names a class, pass {column.option('categorical')}."
+                is_word = column.matching(".+")[rows.idxmax()]
+                other = f"If it names a class, pass {column.option('categorical')}." * int(is_word)
             column.refuse(
                 rows,
                 f", so a value is missing ({rows.sum():,} of {len(rows):,} in this column). To "

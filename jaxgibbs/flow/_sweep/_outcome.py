@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxgibbs._core import _rows
 from jaxgibbs._training._optimizers import is_optimizer
+from jaxgibbs.datasets import TableSplit
 from jaxgibbs.datasets._stream import BatchError
 from jaxgibbs.flow import _result
 from jaxgibbs.flow._data import Data
@@ -69,8 +70,8 @@ def settings(
     }
     if data.names is not None:
         found["classes"] = [repr(c) if type(c) is bytes else c for c in data.names.tolist()]
-    if encoding := getattr(train, "encoding", None):
-        found["encoding"] = encoding
+    if isinstance(train, TableSplit):
+        found["encoding"] = train.encoding
     return found
 
 
