@@ -23,6 +23,7 @@ _ISO_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}.*"
 _LEADING_ZERO = "0[0-9]+"
 # The start of an amount, a percentage, a measurement with its unit, a date or a time.
 _QUANTITY = "[-+\N{MINUS SIGN}(.,'\"=$€£¥ ]*[0-9].*"
+_LARGEST = 1e150  # so that a sum of squares is finite
 _GROUPED_BY_POINT = r"-?[1-9][0-9]{0,2}\.[0-9]{3}"
 
 
@@ -45,6 +46,7 @@ def detected(column: Column, ways_out: str) -> CellType:
             f", whose leading zero suggests a code. If it is a number, pass "
             f"{column.option('numeric')}. {ways_out}",
         )
+        _require_digits(column)
         return "number"
     _refuse_other_than_numbers(column, column.matching(_QUANTITY) & ~is_number, ways_out)
     column.refuse(is_number, f", where most cells are text. Correct the cells. {ways_out}")
@@ -63,6 +65,7 @@ def detected(column: Column, ways_out: str) -> CellType:
 def as_numeric(column: Column) -> CellType:
     if _holds_only(column, _BOOLEAN):
         return "boolean"
+    _require_digits(column)
     return "date" if _holds_only(column, _ISO_DATE) else "number"
 
 
@@ -86,7 +89,9 @@ def values(column: Column, cell_type: CellType) -> pd.Series:
     if cell_type == "number":
         found = _numbers(column)
         _refuse_other_than_numbers(column, _given(column) & found.isna())
-        column.refuse(np.isinf(found), ", which is not finite. Correct the cell, or empty it.")
+        column.refuse(
+            found.abs() > _LARGEST, ", which is too large. Correct the cell, or empty it."
+        )
         _refuse_unclear_points(column)
         return found
     if cell_type == "boolean":
@@ -142,6 +147,18 @@ def _refuse_other_than_numbers(column: Column, wrong: pd.Series, ways_out: str =
     elif not re.fullmatch(_QUANTITY, cell):
         advice = "Correct the cell, or empty it if the value is missing."
     column.refuse(wrong, f", which is not a plain number. {advice} {ways_out}")
+
+
+def _require_digits(column: Column) -> None:
+    """Even float64 rounds time stamps in nanoseconds, which matters if they lie close together."""
+    numbers = _numbers(column)
+    size = numbers.abs().max()
+    if 2**53 < size < _LARGEST and numbers.max() - numbers.min() < 2**20 * np.spacing(size):
+        cells = column.cells[numbers.notna()]
+        column.refuse(
+            cells != cells.iloc[0],
+            ", and float64 cannot tell such large, close numbers apart. Subtract the smallest.",
+        )
 
 
 def _refuse_unclear_points(column: Column) -> None:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,7 +69,10 @@ class Column:
         return f"{option}=[{self.name!r}] (--{option} {shlex.quote(self.name)})"
 
 
-def read(table: Any, known_name: str, decimal: str | None, role: str) -> dict[str, Column]:
+Columns = Mapping[str, Column]
+
+
+def read(table: Any, known_name: str, decimal: str | None, role: str) -> Columns:
     """The columns by name. `known_name` shows which row is a file's header."""
     import pandas as pd
 
@@ -93,6 +96,14 @@ def read(table: Any, known_name: str, decimal: str | None, role: str) -> dict[st
         if not name.startswith("Unnamed: ") or (cells.notna() & (cells != "")).any():
             columns[name] = Column(name, cells, source, decimal, given.dtype == "category")
     return columns
+
+
+def require(columns: Columns, names: Iterable[str]) -> None:
+    if absent := [name for name in names if name not in columns]:
+        source = next(iter(columns.values())).source
+        raise ValueError(
+            f"There is no column {absent[0]!r} in {source}, which has {str(list(columns))[:500]}."
+        )
 
 
 def _plain(cells: pd.Series) -> pd.Series:

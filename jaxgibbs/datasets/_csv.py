@@ -85,13 +85,18 @@ def _header(file: TextIO, known_name: str) -> _Row:
     found = min(
         naming or [widest], key=lambda row: (len(row.filled) == 1, row.above, -len(row.filled))
     )
-    # A row as full above it shows that the name is only a value in the data.
-    earlier = [row for row in rows if row.above < found.above and row.separator == found.separator]
-    if not naming or any(len(row.filled) >= len(found.filled) > 1 for row in earlier):
+    if not naming:
         raise ValueError(
             f"It has no column {known_name!r} among {str(widest.filled)[:500]}. It needs one "
             "header row, whose names are separated by commas, semicolons, tabs or bars."
         )
+    for row in rows:
+        is_earlier = row.above < found.above and row.separator == found.separator
+        if is_earlier and len(row.filled) >= len(found.filled) > 1:
+            raise ValueError(
+                f"Row {found.above + 1} has {known_name!r}, but row {row.above + 1} looks like the "
+                f"header: {str(row.filled)[:200]}. Use one of its names, or remove that row."
+            )
     return found
 
 

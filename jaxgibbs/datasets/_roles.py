@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from jaxgibbs.datasets import _cell_types
-from jaxgibbs.datasets._cells import Column
+from jaxgibbs.datasets import _cell_types, _cells
+from jaxgibbs.datasets._cells import Column, Columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,12 +20,29 @@ _FEWEST_COUNTED = 10
 _ID_NAME = re.compile(r"Unnamed: \d.*|(?i:index|(.*[\W_])?id|id[\W_].*)|.*[a-z]I[dD]")
 
 
-def declared(column: Column, *, categorical: bool) -> Role:
+def chosen(
+    columns: Columns, label: str, drop: list[str], numeric: list[str], categorical: list[str]
+) -> dict[str, Role]:
+    _cells.require(columns, [label, *drop, *numeric, *categorical])
+    if twice := {*drop} & {label, *numeric, *categorical} | {*numeric} & {*categorical}:
+        raise ValueError(f"The options give the columns {sorted(twice)} two roles. Choose one.")
+    if not columns.keys() - {label, *drop}:
+        raise ValueError(f"There is no column to learn from beside the label {label!r}.")
+
+    def role(name: str, column: Column) -> Role:
+        if name in numeric or name in categorical or column.categorical:
+            return _declared(column, categorical=name not in numeric)
+        return _of_label(column) if name == label else _of_feature(column)
+
+    return {name: role(name, column) for name, column in columns.items() if name not in drop}
+
+
+def _declared(column: Column, *, categorical: bool) -> Role:
     choose = _cell_types.as_categorical if categorical else _cell_types.as_numeric
     return {"type": choose(column), "categorical": categorical}
 
 
-def of_feature(column: Column) -> Role:
+def _of_feature(column: Column) -> Role:
     to_drop = f"To leave the column out, pass {column.option('drop')}."
     as_categories = f"If it holds categories, pass {column.option('categorical')}."
     cell_type = _cell_types.detected(column, f"{to_drop} {as_categories}")
@@ -45,7 +62,7 @@ def of_feature(column: Column) -> Role:
     )
 
 
-def of_label(column: Column) -> Role:
+def _of_label(column: Column) -> Role:
     as_classes = f"If each value is a class, pass {column.option('categorical')}."
     cell_type = _cell_types.detected(column, as_classes)
     values = _cell_types.values(column, cell_type).dropna()

@@ -10,13 +10,12 @@ import numpy as np
 
 from jaxgibbs._core import _checks
 from jaxgibbs.datasets import _cell_types, _cells, _encoding, _roles
-from jaxgibbs.datasets._cells import Column
+from jaxgibbs.datasets._cells import Columns
 from jaxgibbs.datasets._split import NumberedSplit, PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Columns = Mapping[str, Column]
 _FILL = "missing='fill' (--missing fill)"
 
 
@@ -135,7 +134,7 @@ def from_table(
     )
 
     columns = _cells.read(table, label, decimal, "training")
-    roles = _chosen_roles(columns, label, drop, numeric, categorical)
+    roles = _roles.chosen(columns, label, drop, numeric, categorical)
     is_declared = label in categorical or columns[label].categorical
     label_type = roles[label]["type"]
 
@@ -184,7 +183,7 @@ def from_table(
         "label": label,
         "columns": records,
         "dropped": drop,
-        "test": "table" if share is None else share,
+        "test": others[label].source if share is None else share,
         "seed": seed,
         "missing": missing,
         "rows_left_out": left_out,
@@ -214,35 +213,10 @@ def _names(names: Iterable[str]) -> list[str]:
     return [str(name).strip() for name in ([names] if isinstance(names, str) else names)]
 
 
-def _chosen_roles(
-    columns: Columns, label: str, drop: list[str], numeric: list[str], categorical: list[str]
-) -> dict[str, _roles.Role]:
-    _require_columns(columns, [label, *drop, *numeric, *categorical])
-    if twice := {*drop} & {label, *numeric, *categorical} | {*numeric} & {*categorical}:
-        raise ValueError(f"The options give the columns {sorted(twice)} two roles. Choose one.")
-    if not columns.keys() - {label, *drop}:
-        raise ValueError(f"There is no column to learn from beside the label {label!r}.")
-
-    def role(name: str, column: Column) -> _roles.Role:
-        if name in numeric or name in categorical or column.categorical:
-            return _roles.declared(column, categorical=name not in numeric)
-        return _roles.of_label(column) if name == label else _roles.of_feature(column)
-
-    return {name: role(name, column) for name, column in columns.items() if name not in drop}
-
-
-def _require_columns(columns: Columns, names: Iterable[str]) -> None:
-    if absent := [name for name in names if name not in columns]:
-        source = next(iter(columns.values())).source
-        raise ValueError(
-            f"There is no column {absent[0]!r} in {source}, which has {str(list(columns))[:500]}."
-        )
-
-
 def _values(columns: Columns, roles: Mapping[str, _roles.Role]) -> pd.DataFrame:
     import pandas as pd
 
-    _require_columns(columns, roles)
+    _cells.require(columns, roles)
     return pd.DataFrame(
         {name: _cell_types.values(columns[name], role["type"]) for name, role in roles.items()}
     )
@@ -254,7 +228,8 @@ def _complete_rows(columns: Columns, values: pd.DataFrame, label: str, missing: 
     for name, rows in absent.items():
         column = columns[name]
         if rows.all():
-            column.refuse(rows, f", and no row has a value there. Pass {column.option('drop')}.")
+            way_out = f"Pass {column.option('drop')}." * (name != label)
+            column.refuse(rows, f", and no row has a value there. {way_out}")
         if missing == "refuse":
             other = f"To use the training mean, or no category, pass {_FILL}."
             if name == label:

@@ -90,7 +90,8 @@ def test_other_forms_give_the_same(table, options):
 REFUSED = [
     (with_cell("alcohol", "11.2x"), "Row 6 of wine.csv has '11.2x' in column 'alcohol'"),
     (with_cell("alcohol", "?"), "Row 6 .* missing.*missing='fill'"),
-    (with_cell("alcohol", "1e999"), "not finite"),
+    (with_cell("alcohol", "1e999"), "too large"),
+    (WINE.assign(nanoseconds=17 * 10**17 + np.arange(30)), "Subtract the smallest"),
     (with_cell("quality", ""), "Row 6 .* empty cell in column 'quality'.*missing='drop'"),
     (with_cell("colour", "Red.", 29), r"'Red.' .* but row \d+ has 'red'"),
     (with_cell("colour", "7"), "most cells are text"),
@@ -113,7 +114,7 @@ REFUSED = [
     (WINE.iloc[18:20], "too few"),
     (TEXT.replace("oaked", "alcohol"), "Several columns .* 'alcohol'"),
     (TEXT.replace("quality", "Quality"), "no column 'quality' among .*'Quality'"),
-    ("a,b\n1,x\n2,quality\n3,x\n", "no column 'quality'"),
+    ("a,b\n1,x\n2,quality\n3,x\n", "row 1 looks like the header"),
     ("Title\n" + TEXT + "1,red,3\n", "4 cells, but row 33 has 3"),
     (TEXT + TEXT, "Row 32 repeats the header"),
     (TEXT.encode("utf-16"), "not UTF-8"),
