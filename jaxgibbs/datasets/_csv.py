@@ -74,8 +74,9 @@ def _header(file: TextIO, known_name: str) -> _Row:
     for separator in _SEPARATORS:
         # With the wrong separator, a wide row is a single cell that is too long for csv.
         with contextlib.suppress(csv.Error):
-            for above, row in enumerate(itertools.islice(_rows(file, separator), _MOST_TITLE_ROWS)):
-                if filled := [cell.strip() for cell in row if cell.strip()]:
+            first_rows = itertools.islice(_rows(file, separator), _MOST_TITLE_ROWS)
+            for above, cells in enumerate(first_rows):
+                if filled := [cell.strip() for cell in cells if cell.strip()]:
                     rows.append(_Row(above, separator, filled))
     if not rows:
         raise ValueError("It is empty.")
