@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxgibbs._core import _rows
 from jaxgibbs._training._optimizers import is_optimizer
+from jaxgibbs.datasets import TableSplit
 from jaxgibbs.datasets._stream import BatchError
 from jaxgibbs.flow import _result
 from jaxgibbs.flow._data import Data
@@ -30,7 +31,14 @@ Axes = Mapping[str, np.ndarray]
 
 
 def settings(
-    groups: Groups, data: Data, key: jax.Array, grid: Axes, seeds: int, epochs: int, per_epoch: int
+    groups: Groups,
+    data: Data,
+    train: Any,
+    key: jax.Array,
+    grid: Axes,
+    seeds: int,
+    epochs: int,
+    per_epoch: int,
 ) -> dict[str, Any]:
     """What a result records of the training. Of a stream, the number of examples is not known."""
     job, devices, (optimizer, penalty, augment) = groups.job, groups.devices, groups.job.training
@@ -62,6 +70,8 @@ def settings(
     }
     if data.names is not None:
         found["classes"] = [repr(c) if type(c) is bytes else c for c in data.names.tolist()]
+    if isinstance(train, TableSplit):
+        found["encoding"] = train.encoding
     return found
 
 
