@@ -30,7 +30,7 @@ import sys, jax
 before = dict(jax.config.values)
 from jaxgibbs import *
 print([name for name, value in before.items() if jax.config.values[name] != value])
-print([m for m in ("tensorflow_datasets", "matplotlib", "xarray", "flax.nnx") if m in sys.modules])
+print([m for m in ("tensorflow_datasets", "matplotlib", "xarray", "pandas", "flax.nnx") if m in sys.modules])
 """
 
 

@@ -46,7 +46,7 @@ def measure_activations(
     Args:
         activations: finite arrays by name, in the order of the layers, each (examples, ...).
         labels: the classes to measure against, as in `information.gibbs`. Whole numbers or strings
-            of shape (examples, positions) label each position. Without any, only I(X;F) is measured.
+            of shape (examples, positions) label each position. Without any, there is only I(X;F).
         targets: continuous values, (examples, ...), for `against("targets")`.
         positions: as in `sweep`.
         channels_first: whether a layer's units come ahead of its positions, as in PyTorch's

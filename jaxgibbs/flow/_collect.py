@@ -55,7 +55,7 @@ def collect(
     if isinstance(runs, Sequence) and runs and type(runs[0]) is Measurement:
         raise TypeError(
             "A list of measurements could be one for each step or one for each seed. For steps, "
-            "pass dict(enumerate(measurements)), and for seeds [{0: each} for each in measurements]."
+            "pass dict(enumerate(found)), and for seeds [{0: each} for each in found]."
         )
     by_seed: Any = runs if isinstance(runs, Sequence) and runs else [runs]
     first, *others = tables = [

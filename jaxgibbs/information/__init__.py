@@ -1,6 +1,6 @@
 """What a layer knows of the input and of the label, and whether that number can be trusted.
 
-An estimator, such as `gibbs`, is a function `f(activations, labels, *, num_classes) -> Information`.
+An estimator is a function `f(activations, labels, *, num_classes) -> Information`.
 `linear_probe` bounds what the activations themselves know of the label. `ksg` and `mutual` compare
 two continuous variables.
 """

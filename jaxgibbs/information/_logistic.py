@@ -15,7 +15,7 @@ from jaxgibbs.information._principal import principal_axes
 # Of the mean loss, for features of variance 1. The first leaves only the classes' frequencies.
 _FIRST_PENALTY, _PENALTY_RATIO, _PENALTIES = 100.0, 10**-0.5, 19
 _MOST_STEPS, _MOST_AXES = 30, 256
-# In nats for each example: a step that gains less ends a fit, and a path ends this far past its best.
+# In nats for each example. A step that gains less ends a fit. A path ends so far past its best.
 _SETTLED, _OVERFITTED = 2e-5, 0.02
 
 
@@ -62,7 +62,7 @@ def held_out_path(
     def solved(fit: _Fit, penalty: jax.Array) -> _Fit:
         probs = jnp.exp(fit.log_probs)
         curvature = (shares * probs * (1 - probs)).sum() / (FOLDS * num_classes) + 1e-8
-        # The Hessian, were all examples equally uncertain. Past the axes, the least variance serves.
+        # The Hessian, were all examples equally uncertain. Past the axes, the least one serves.
         along, beyond = 1 / (curvature * variances + penalty), variances[0] * curvature + penalty
 
         def preconditioned(gradient: jax.Array) -> jax.Array:

@@ -82,7 +82,7 @@ def _bounds(critic: Critic, fold: jax.Array) -> jax.Array:
         return jnp.stack([own - jnp.log(total / compared), others_held_out], axis=1)
 
     found = jax.lax.map(of_rows, jnp.arange(0, size, min(_ROWS, held))).reshape(-1, 2)[:size]
-    # A critic could stand out by favouring any b that it was not trained on. By the Donsker-Varadhan
-    # bound, the weight that it gives to held-out mismatches takes that gain back.
+    # A critic could stand out by favouring any b that it was not trained on. As in the
+    # Donsker-Varadhan bound, the weight that it gives to held-out mismatches takes that gain back.
     favour = jnp.log(jnp.maximum(found[:, 1].mean() * compared / (held - 1), 1))
     return found[:, 0] - favour

@@ -22,8 +22,10 @@ _LEAST_EXAMPLES = 20
 _WIDEST = 512
 # In more columns than this, neighbours take long to find, and are far away.
 _NEIGHBOURS, _WIDEST_FOR_NEIGHBOURS = 4, 24
-# Within this many nats of its ceiling, a bound is typically over 0.05 nats too low.
+# Within this many nats of its ceiling, a bound is typically over 0.1 nats too low.
 _NEAR_CEILING = 3.0
+# A later method must gain so many standard errors, and so many nats.
+_MARGIN, _ROUNDING = 2, 1e-4
 _WORKING_COPIES = 12
 
 
@@ -35,7 +37,7 @@ class MutualInformation(NamedTuple):
         standard_error: its sampling error, in bits. It does not cover a dependence that all
             models miss.
         ceiling: the most bits that the method can show with this many examples.
-        near_ceiling: whether the ceiling is holding the estimate down. If so, read it as "at least".
+        near_ceiling: whether the ceiling holds the estimate down. If so, read it as "at least".
         method_index: the place of `method` among the four, for use under `jit` and in a sweep.
     """
 
@@ -47,7 +49,7 @@ class MutualInformation(NamedTuple):
 
     @property
     def method(self) -> str | np.ndarray:
-        """`"gaussian"`, `"student"`, `"neural"` or `"neighbours"`; after `vmap`, an array of them."""
+        """`"gaussian"`, `"student"`, `"neural"` or `"neighbours"`. After `vmap`, an array."""
         names = np.array([*METHODS, "none"])[np.asarray(self.method_index)]
         return names if names.ndim else str(names)
 
@@ -63,7 +65,7 @@ def mutual(key: jax.Array, a: ArrayLike, b: ArrayLike) -> MutualInformation:
 
     of van den Oord et al. (2018). For up to 24 columns in all, `ksg` is a fourth candidate. Each of
     five folds is scored by the method that did best on the other four, and a simpler method is kept
-    unless the next one beats it by a standard error.
+    unless the next one beats it by two standard errors.
 
     The error is thus mostly on the low side: a dependence that no model learns is missed. A side
     with over 512 columns is reduced to that many principal components first.
@@ -120,7 +122,7 @@ def _mutual(require: Require, key: jax.Array, a: jax.Array, b: jax.Array) -> Mut
     terms = terms[chosen, jnp.arange(FOLDS)]
     nats, ceiling = jnp.maximum(terms.mean(), 0), jnp.stack(ceilings)[method]
     # Beside the terms' own scatter, this much could hide in the noise of the correlations.
-    unseen = math.sqrt(a.shape[1] * b.shape[1] / 2) / distinct
+    unseen = (_linear.SIGNIFICANT**2 / 2 + math.sqrt(a.shape[1] * b.shape[1] / 2)) / distinct
     error = jnp.sqrt(terms.var() / distinct + unseen**2)
     is_near = nats > jnp.maximum(ceiling - _NEAR_CEILING, ceiling / 3)
     bits, error, ceiling = (each / math.log(2) for each in (nats, error, ceiling))
@@ -167,7 +169,8 @@ def _chosen(terms: jax.Array, distinct: jax.Array) -> jax.Array:
     mean, square = (
         _folds.of_the_others(jnp.moveaxis(each.mean(axis=-1), -1, 0)) for each in (gains, gains**2)
     )
-    beats = mean > jnp.sqrt(jnp.maximum(square - mean**2, 0) / (distinct * (FOLDS - 1) / FOLDS))
+    error = jnp.sqrt(jnp.maximum(square - mean**2, 0) / (distinct * (FOLDS - 1) / FOLDS))
+    beats = mean > _MARGIN * error + _ROUNDING
     for method in range(1, len(terms)):
         chosen = jnp.where(beats[folds, method, chosen], method, chosen)
     return chosen

@@ -11,7 +11,7 @@ from jaxgibbs.information._folds import FOLDS, of_the_others
 # Beside variances of 1. The least keeps collinear columns solvable, and the others serve wide data.
 _RIDGES = (1e-5, 0.03, 0.3, 3.0)
 # A pair of directions is kept if its held-out correlation passes this many standard errors.
-_SIGNIFICANT = 2.5
+SIGNIFICANT = 2.5
 _CLOSEST = 1 - 1e-5
 
 
@@ -49,7 +49,7 @@ def variates(a: jax.Array, b: jax.Array, weights: jax.Array) -> Variates:
     moments = of_the_others(moments)
     scales = jax.lax.rsqrt(jnp.maximum(moments[:, :, :2], 1e-12))
     found = jnp.clip(moments[:, :, 2] * scales[:, :, 0] * scales[:, :, 1], 0, _CLOSEST)
-    found = jnp.where(found > _SIGNIFICANT / (len(a) - size) ** 0.5, found, 0)
+    found = jnp.where(found > SIGNIFICANT / (len(a) - size) ** 0.5, found, 0)
     chosen = jnp.arange(FOLDS), jnp.log1p(-(found**2)).sum(axis=-1).argmin(axis=1)
     scales = scales[chosen] * (found[chosen] > 0)[:, None].astype(a.dtype)
     u, v = a[None] @ (p[chosen] * scales[:, :1]), b[None] @ (q[chosen] * scales[:, 1:])

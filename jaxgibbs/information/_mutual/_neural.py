@@ -89,7 +89,7 @@ def critics(key: jax.Array, a: jax.Array, b: jax.Array, linear: Variates) -> Cri
 
 
 def _initial(key: jax.Array, widths: tuple[int, int], correlations: jax.Array) -> Any:
-    """Over (folds, sides, ...). A pair that the linear fit left unused starts at correlation 0.5."""
+    """Over (folds, sides, ...). A pair that the linear fit left out starts at correlation 0.5."""
     dtype, inputs = correlations.dtype, max(widths) + _VARIATES_AS_INPUTS
     sizes = [inputs, HIDDEN, 1 + correlations.shape[1], 2]
     noise = jax.random.normal(key, (FOLDS, 2, sum(sizes), HIDDEN), dtype)
