@@ -30,7 +30,8 @@ import sys, jax
 before = dict(jax.config.values)
 from jaxgibbs import *
 print([name for name, value in before.items() if jax.config.values[name] != value])
-print([m for m in ("tensorflow_datasets", "matplotlib", "xarray", "pandas", "flax.nnx") if m in sys.modules])
+heavy = "tensorflow_datasets", "matplotlib", "xarray", "pandas", "flax.nnx"
+print([m for m in heavy if m in sys.modules])
 """
 
 

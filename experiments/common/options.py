@@ -25,6 +25,7 @@ class Options:
     mnist: Path | None
     fashion_mnist: Path | None
     uci: Path | None
+    patterns: Path | None
 
     @property
     def resume(self) -> Path:
@@ -61,6 +62,7 @@ def parse(description: str | None) -> Options:
     add("--mnist", type=Path, help="a folder of IDX files, in place of a download")
     add("--fashion-mnist", type=Path, help="likewise")
     add("--uci", type=Path, help="an archive of the regression sets, as uci.py describes")
+    add("--patterns", type=Path, help="an archive of 12-bit patterns, as classic.py describes")
     given = parser.parse_args()
     if given.seeds is not None and given.seeds < 2:
         parser.error("--seeds must be at least 2, to give a spread")
