@@ -1,5 +1,6 @@
 """From a call's network, data and options to a plan, and splits that are ready for the device."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -150,11 +151,11 @@ def _trial(
 def _with_views(plan: Plan) -> Network:
     """Views are computed in parts too, so they must pass the same trial."""
     views = tuple(layer for layer in plan.layers if layer.view is not None)
-    viewed: Any = _Viewed(plan.net.apply, views)
-    return plan.net._replace(apply=viewed) if views else plan.net
+    return plan.net._replace(apply=_Viewed(plan.net.apply, views)) if views else plan.net
 
 
-class _Viewed(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Viewed:
     """Equal for equal views, so that a repeated call compiles nothing."""
 
     apply: Callable[..., Layers]
