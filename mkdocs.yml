@@ -35,6 +35,7 @@ nav:
   - Measure information:
       - command.md
       - sweeps.md
+      - figures.md
       - studies.md
       - models.md
       - tasks.md

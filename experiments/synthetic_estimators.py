@@ -63,12 +63,12 @@ for (name, result), rows in zip(results.items(), grid.reshape(2, 2, 4), strict=T
     for (first, *others), curves, quantity in zip(
         rows, [plot.loss_curves, plot.accuracy_curves], ["i_x", "i_y"], strict=True
     ):
-        curves(result, ax=first)
+        curves(result, legend=False, ax=first)
         first.set_title(name)
         for estimator, ax in zip(ESTIMATORS, others, strict=False):
-            plot.information_curves(result, quantity, estimator=estimator, ax=ax)
+            plot.information_curves(result, quantity, estimator=estimator, legend=False, ax=ax)
             ax.set_title(f"{name}, {estimator}")
-records.share_legend(figure, grid[:, 1:].flat)
+records.share_legend(figure, grid.flat)
 records.save_figure(options, "synthetic-estimators", figure, "Figures 10 and 11", size)
 
 # The paper does not give the ramp's height, which decides how much its noise matters.

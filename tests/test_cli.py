@@ -11,11 +11,13 @@ import matplotlib.image
 import numpy as np
 import pytest
 import xarray as xr
+from PIL import Image
 from typer.testing import CliRunner
 
 from jaxgibbs import datasets, flow, information
 from jaxgibbs.cli import app
 from jaxgibbs.cli._cache import keep_programs
+from jaxgibbs.cli._output import stem
 from support import KEY, NET, SMALL, TEST, TRAIN, write_idx_folder
 
 X, Y = TRAIN
@@ -247,6 +249,32 @@ def test_plot_draws_a_saved_result_and_keeps_other_figures(result):
     assert matplotlib.image.imread("run-2.png").std() > 0
     assert_refused("plot run.nc -o run.png", "--overwrite")
     assert Path("run.png").read_text() == "mine"
+
+
+def test_plot_animates_the_plane_as_a_gif(result):
+    flow.save(result.isel(step=[0, -1]), "run.nc")
+    assert jaxgibbs("plot run.nc --animate --join-layers").stdout == "Figure: run.gif\n"
+    with Image.open("run.gif") as gif:
+        assert gif.n_frames == 2
+    assert_refused("plot run.nc -o run.gif", "--overwrite")
+    assert_refused("plot run.nc --animate -o run.pdf", "End it with .gif")
+    assert_refused("plot run.nc --compare -o other.gif", "Choose one of")
+
+
+def test_plot_renames_and_colours_a_result_without_scores(result):
+    saved = result.isel(step=[-1]).drop_vars(["loss", "accuracy"])
+    flow.save(xr.concat([saved, saved], xr.Variable("rate", [0.5, 2.0])), "run.nc")
+    jaxgibbs("plot run.nc --depth i_y --label 0.5=slow --color 2.0=#123456 -o depth.svg")
+    drawn = Path("depth.svg").read_text()
+    assert "slow" in drawn
+    assert "#123456" in drawn
+    assert_refused("plot run.nc --label hidden_9=last", "'hidden_1'")
+    assert_refused("plot run.nc --animate", "only one step")
+
+
+@pytest.mark.parametrize("data", ["a.b.npz", "a.b.csv", "a.b.tsv", "a.b.txt", "a.b"])
+def test_outputs_are_named_without_the_datas_suffix(data):
+    assert stem(None, "flow", data) == Path("flow-a.b")
 
 
 def test_plot_names_what_is_wrong(result):

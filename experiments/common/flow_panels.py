@@ -15,15 +15,15 @@ QUANTITIES = ["i_x", "i_y", "i_xbar"]
 def draw(results: Mapping[str, xr.Dataset]) -> Figure:
     figure, grid = plt.subplots(len(results), 5, figsize=(16, 8.5), layout="constrained")
     for (name, result), (loss, accuracy, *others) in zip(results.items(), grid, strict=True):
-        plot.loss_curves(result, ax=loss)
-        plot.accuracy_curves(result, ax=accuracy)
+        plot.loss_curves(result, legend=False, ax=loss)
+        plot.accuracy_curves(result, legend=False, ax=accuracy)
         for quantity, ax in zip(QUANTITIES, others, strict=True):
-            plot.information_curves(result, quantity, ceilings=quantity == "i_y", ax=ax)
+            plot.information_curves(
+                result, quantity, ceilings=quantity == "i_y", legend=False, ax=ax
+            )
         for ax in (loss, accuracy, *others):
             ax.set_title(name)
-            if result.epoch[1] < 0.01:  # a label for each decade would not fit
-                ax.set_xticks([tick for tick in (0, 0.01, 1, 100) if tick <= result.epoch[-1]])
-    records.share_legend(figure, grid[:, 2:].flat)
+    records.share_legend(figure, grid.flat)
     return figure
 
 

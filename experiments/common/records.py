@@ -19,11 +19,10 @@ def half_width(values: np.ndarray) -> float:
 
 
 def share_legend(figure: Figure, axes: Iterable[Axes]) -> None:
-    """One legend below the figure, in place of those that would cover the curves."""
+    """One legend below the figure, for panels that were drawn without their own."""
     handles = {}
     for ax in axes:
         handles |= {handle.get_label(): handle for handle in ax.get_legend_handles_labels()[0]}
-        ax.get_legend().remove()
     figure.legend(handles=handles.values(), loc="outside lower center", ncols=len(handles))
 
 
@@ -32,7 +31,8 @@ def save_figure(options: Options, name: str, figure: Figure, title: str, size: S
     if isinstance(size, Size):
         size = f"{size.seeds} seeds, {size.epochs} epochs"
     figure.suptitle(f"{title} ({size}; {jax.devices()[0].device_kind})")
-    figure.savefig(options.output / f"{name}.png", dpi=90)
+    # A figure of printed size needs more dots to the inch than a wide one.
+    figure.savefig(options.output / f"{name}.png", dpi=max(90, 1200 // figure.get_figwidth()))
 
 
 def save_table(options: Options, name: str, table: pd.DataFrame) -> None:

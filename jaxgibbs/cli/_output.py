@@ -13,6 +13,7 @@ import typer
 from jaxgibbs import plot
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
+_DATA_SUFFIXES = (".npz", ".csv", ".tsv", ".txt")
 
 
 @contextlib.contextmanager
@@ -29,7 +30,8 @@ def stem(output: str | None, command: str, data: str) -> Path:
     """The path of what a command writes, less its suffix."""
     path = Path(output or ".").expanduser()
     if path.is_dir() or str(output).endswith("/"):
-        return path / f"{command}-{Path(data).resolve().name.removesuffix('.npz')}"
+        source = Path(data).resolve()
+        return path / f"{command}-{source.stem if source.suffix in _DATA_SUFFIXES else source.name}"
     # Only our own suffixes are dropped, so that a name like lr0.01 stays whole.
     return path.with_suffix("") if path.suffix in (".nc", ".png") else path
 
@@ -55,39 +57,37 @@ def free_name(path: Path) -> Path:
     return next(name for name in itertools.chain([path], numbered) if not name.exists())
 
 
-def write_figure(
-    result: Any,
-    path: Path,
-    *,
-    compare: bool,
-    split: str | None = None,
-    estimator: str | None = None,
-) -> None:
-    """Gives the colours to the result's own axis, such as a grid's, if it has one."""
-    hue = next(iter(own_axes(result)), None)
-    if compare:
-        save_figure(lambda: plot.estimator_comparison(result, split=split, hue=hue), path)
-    else:
-        save_figure(lambda: plot.overview(result, split=split, estimator=estimator, hue=hue), path)
+def write_figure(result: Any, path: Path, *, compare: bool) -> None:
+    draw = plot.estimator_comparison if compare else plot.overview
+    save_figure(lambda: draw(result, hue=hue(result)), path)
+
+
+def hue(result: Any) -> str | None:
+    """The colours go to the result's own axis, such as a grid's, if it has one."""
+    return next(iter(own_axes(result)), None)
 
 
 def own_axes(result: Any) -> list[str]:
-    dims = result.loss.dims if "loss" in result else ()
-    return [axis for axis in dims if axis not in ("seed", "step", "split")]
+    dims = result.i_x.dims if "i_x" in result else ()
+    return [axis for axis in dims if axis not in ("seed", "step", "split", "layer", "estimator")]
 
 
 def save_figure(draw: Callable[[], Any], path: Path) -> None:
+    """`draw` returns a figure, or for a GIF an animation."""
     import matplotlib.pyplot as plt
 
     # No window is ever shown, and a stale DISPLAY must not cost the figure.
     plt.switch_backend("agg")
-    figure = draw()
+    drawn = draw()
     try:
-        figure.savefig(path, dpi=110)
+        if path.suffix.lower() == ".gif":
+            drawn.save(path, writer="pillow")
+        else:
+            drawn.savefig(path)
     except OSError as error:
         raise OSError(f"Cannot write {path}: {error.strerror or error}.") from None
     finally:
-        plt.close(figure)
+        plt.close()
 
 
 def console() -> rich.console.Console:

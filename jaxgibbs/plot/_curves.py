@@ -1,21 +1,22 @@
-"""Values against the epoch."""
+"""Single panels of a variable, against the epoch or against depth."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from jaxgibbs.plot import _style, _values
+from jaxgibbs.plot import _lines, _values, _wording
+from jaxgibbs.plot._appearance import Colors, Labels
+from jaxgibbs.plot._layout import Panel
+from jaxgibbs.plot._view import Band, View
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Band = Literal["percentiles", "confidence"] | None
-_BAND_PERCENTILES, _CONFIDENCE = (10, 90), 0.95
-_WIDEST_LINEAR = 100
+_NO_SCORES = (
+    "The result has no {}, as when it is made from saved activations. Use overview or depth_curves."
+)
 
 
 def information_curves(
@@ -27,41 +28,53 @@ def information_curves(
     hue: str | None = None,
     band: Band = "percentiles",
     ceilings: bool = True,
+    labels: Labels = None,
+    colors: Colors = None,
+    legend: bool = True,
     ax: Axes | None = None,
 ) -> Figure:
-    """Each layer's information against the epoch.
+    """Draws each layer's information against the epoch, as a mean over the seeds.
 
     Args:
         result: a Dataset from `flow.sweep`, `flow.combine` or `flow.collect`.
-        quantity: `"i_x"`, `"i_y"` or `"i_xbar"`. `"i_y"` comes with its baseline, if it has one.
-        split: the default is the first in the result.
-        estimator: the default is the first in the result.
-        hue: an axis whose labels each get a colour, such as a grid's. Layers then get markers.
-        band: `"percentiles"` shades the 10th to the 90th percentile of the seeds. `"confidence"`
-            shades Student's 95% interval for their mean. None shades nothing.
-        ceilings: whether to draw the values that `"i_x"` and `"i_y"` cannot pass.
-        ax: where to draw; the default is a new figure.
+        quantity: `"i_x"`, `"i_y"` or `"i_xbar"`. With `"i_y"`, dashed lines show the value for
+            shuffled labels, if that was measured.
+        split: the split to draw. The default is the first in the result.
+        estimator: the estimator to draw. The default is the first in the result.
+        hue: an axis, such as a grid's, whose labels each get a colour.
+        band: `"percentiles"` shades the 10th to the 90th percentile of the seeds, `"confidence"`
+            shades Student's 95% interval for their mean, and None shades nothing.
+        ceilings: whether to draw, dotted, the values that I(X;F) and I(Y;F) cannot pass.
+        labels: new names for layers, splits, estimators, variables, the hue and its labels, as in
+            `{"hidden_1": "first layer"}`.
+        colors: a dict from layers, splits or labels of the hue to their colours. It may also be a
+            list of colours, or a colour map such as `"plasma"`.
+        legend: whether to put a legend below the panel.
+        ax: the axes to draw on. The default is a new figure, one column wide.
 
     Returns:
         The figure.
+
+    Examples:
+        >>> import jax, optax
+        >>> from jaxgibbs import datasets, flow, networks, plot
+        >>> result = flow.sweep(
+        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
+        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
+        ... )
+        >>> figure = plot.information_curves(result, "i_y", labels={"logits": "output"})
+        >>> print(figure.axes[0].get_title())
+        Information about the label
+        gibbs, temperature 1, train split
     """
-    if quantity not in _style.QUANTITIES:
-        raise ValueError(f"quantity must be one of {list(_style.QUANTITIES)}, but is {quantity!r}.")
-    cells = _values.cells(result, hue, split=split, estimator=estimator)
+    if quantity not in _values.QUANTITIES:
+        raise ValueError(
+            f"quantity must be one of {list(_values.QUANTITIES)}, but is {quantity!r}."
+        )
+    view = View.of(result, "layer", hue, band, labels, colors).at(split=split, estimator=estimator)
     if quantity != "i_x":
-        _values.require_classes(cells)
-    figure, ax = _curves(cells, quantity, hue, band, ax)
-    if quantity == "i_y" and "i_y_shuffled" in result:
-        for cell, _, index, color, _ in _style.lines(cells, "layer", hue):
-            mean = cell.data.i_y_shuffled.values[..., index].mean(axis=0)
-            marker = "." * (len(mean) == 1)
-            ax.plot(cell.data.epoch, mean, "--", marker=marker, color=color, gid="baseline")
-        ax.plot([], [], "--", color="0.35", label="shuffled labels")
-    if ceilings and quantity != "i_xbar":
-        _style.draw_ceilings(ax, cells, quantity)
-    ax.set(ylabel=_style.label(quantity), title=_style.title(cells, hue))
-    _style.legend(ax, _style.caption(cells, hue, band))
-    return figure
+        view.require_classes()
+    return _by_epoch(view, quantity, "layer", ax, legend=legend, ceilings=ceilings)
 
 
 def loss_curves(
@@ -69,21 +82,44 @@ def loss_curves(
     *,
     hue: str | None = None,
     band: Band = "percentiles",
+    labels: Labels = None,
+    colors: Colors = None,
+    legend: bool = True,
     ax: Axes | None = None,
 ) -> Figure:
-    """Each split's loss against the epoch. The arguments are those of `information_curves`."""
-    cells = _values.cells(result, hue)
-    figure, ax = _curves(cells, "loss", hue, band, ax)
-    means = np.concatenate(
-        [each.data.loss.values.mean(axis=0).ravel() for each in _values.drawn(cells)]
-    )
-    # One run whose loss grew huge would flatten all others.
-    if np.nanmin(means) > 0 and np.nanmax(means) > _WIDEST_LINEAR * _first_loss(cells):
-        ax.set_yscale("log")
-    name = result.loss.attrs.get("long_name", "cross-entropy")
-    ax.set(ylabel=name if name == "loss" else f"{name} (nats)")
-    _style.legend(ax, _style.caption(cells, hue, band))
-    return figure
+    """Draws each split's loss against the epoch, as a mean over the seeds.
+
+    The scale is logarithmic if a loss grows to over 100 times its first value.
+
+    Args:
+        result: a Dataset from `flow.sweep`, `flow.combine` or `flow.collect`.
+        hue: an axis, such as a grid's, whose labels each get a colour.
+        band: `"percentiles"` shades the 10th to the 90th percentile of the seeds, `"confidence"`
+            shades Student's 95% interval for their mean, and None shades nothing.
+        labels: new names for layers, splits, estimators, variables, the hue and its labels, as in
+            `{"hidden_1": "first layer"}`.
+        colors: a dict from layers, splits or labels of the hue to their colours. It may also be a
+            list of colours, or a colour map such as `"plasma"`.
+        legend: whether to put a legend below the panel.
+        ax: the axes to draw on. The default is a new figure, one column wide.
+
+    Returns:
+        The figure.
+
+    Examples:
+        >>> import jax, optax
+        >>> from jaxgibbs import datasets, flow, networks, plot
+        >>> result = flow.sweep(
+        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
+        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
+        ... )
+        >>> plot.loss_curves(result, colors={"train": "crimson"}).axes[0].get_ylabel()
+        'cross-entropy (nats)'
+    """
+    view = View.of(result, "split", hue, band, labels, colors).without_layers()
+    if not view.has("loss"):
+        raise ValueError(_NO_SCORES.format("loss"))
+    return _by_epoch(view, "loss", "split", ax, legend=legend)
 
 
 def accuracy_curves(
@@ -91,19 +127,48 @@ def accuracy_curves(
     *,
     hue: str | None = None,
     band: Band = "percentiles",
+    labels: Labels = None,
+    colors: Colors = None,
+    legend: bool = True,
     ax: Axes | None = None,
 ) -> Figure:
-    """Each split's accuracy against the epoch. The arguments are those of `information_curves`."""
-    cells = _values.cells(result, hue)
+    """Draws each split's accuracy against the epoch, as a mean over the seeds.
+
+    Args:
+        result: a Dataset from `flow.sweep`, `flow.combine` or `flow.collect`.
+        hue: an axis, such as a grid's, whose labels each get a colour.
+        band: `"percentiles"` shades the 10th to the 90th percentile of the seeds, `"confidence"`
+            shades Student's 95% interval for their mean, and None shades nothing.
+        labels: new names for layers, splits, estimators, variables, the hue and its labels, as in
+            `{"hidden_1": "first layer"}`.
+        colors: a dict from layers, splits or labels of the hue to their colours. It may also be a
+            list of colours, or a colour map such as `"plasma"`.
+        legend: whether to put a legend below the panel.
+        ax: the axes to draw on. The default is a new figure, one column wide.
+
+    Returns:
+        The figure.
+
+    Examples:
+        >>> import jax, optax
+        >>> from jaxgibbs import datasets, flow, networks, plot
+        >>> result = flow.sweep(
+        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
+        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
+        ... )
+        >>> print(plot.accuracy_curves(result, band=None).axes[0].get_title())
+        Accuracy
+        train split
+    """
+    view = View.of(result, "split", hue, band, labels, colors).without_layers()
     if "accuracy" not in result:
         raise ValueError(
             "The result has no accuracy, since its targets are not labels. Use loss_curves, or "
             'for a regression diagnostic_curves(result, "rmse").'
+            if "loss" in result
+            else _NO_SCORES.format("accuracy")
         )
-    figure, ax = _curves(cells, "accuracy", hue, band, ax)
-    ax.set(ylabel="accuracy")
-    _style.legend(ax, _style.caption(cells, hue, band))
-    return figure
+    return _by_epoch(view, "accuracy", "split", ax, legend=legend)
 
 
 def diagnostic_curves(
@@ -113,66 +178,133 @@ def diagnostic_curves(
     split: str | None = None,
     hue: str | None = None,
     band: Band = "percentiles",
+    labels: Labels = None,
+    colors: Colors = None,
+    legend: bool = True,
     ax: Axes | None = None,
 ) -> Figure:
-    """A diagnostic, a probe or `"rmse"` against the epoch.
+    """Draws a diagnostic, a probe or another variable against the epoch, as a mean over the seeds.
 
-    A variable with an axis of its own, such as the layer, gets a line for each label on it, for
-    `split`. Any other gets a line for each split. The other arguments are those of
-    `information_curves`.
+    A variable with an axis of its own, such as the layer, gets a line for each label on that axis.
+    Any other gets a line for each split. The y axis is named after the variable's attributes
+    `long_name` and `units`, if it has them.
+
+    Args:
+        result: a Dataset from `flow.sweep`, `flow.combine` or `flow.collect`.
+        name: the variable, such as `"spread"` or `"rmse"`.
+        split: the split to draw. The default is the first for a variable with an axis of its own,
+            and all of them for any other.
+        hue: an axis, such as a grid's, whose labels each get a colour.
+        band: `"percentiles"` shades the 10th to the 90th percentile of the seeds, `"confidence"`
+            shades Student's 95% interval for their mean, and None shades nothing.
+        labels: new names for layers, splits, estimators, variables, the hue and its labels, as in
+            `{"hidden_1": "first layer"}`.
+        colors: a dict from layers, splits or labels of the hue to their colours. It may also be a
+            list of colours, or a colour map such as `"plasma"`.
+        legend: whether to put a legend below the panel.
+        ax: the axes to draw on. The default is a new figure, one column wide.
+
+    Returns:
+        The figure.
+
+    Examples:
+        >>> import jax, optax
+        >>> from jaxgibbs import datasets, flow, networks, plot
+        >>> result = flow.sweep(
+        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
+        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
+        ... )
+        >>> result["error"] = (1 - result.accuracy).assign_attrs(long_name="error rate", units="")
+        >>> plot.diagnostic_curves(result, "error").axes[0].get_ylabel()
+        'error rate'
     """
-    cells = _values.cells(result, hue, name)
-    if cells[0].data[name].ndim > 3 or split is not None:
-        cells = _values.cells(result, hue, name, split=split)
-    chosen = cells[0].data.split
-    title = f"{chosen.item()} split" if chosen.ndim == 0 and hue != "split" else ""
-    if cells[0].data[name].ndim < 3:
-        cells = [cell._replace(data=cell.data.expand_dims("split", -1)) for cell in cells]
-    figure, ax = _curves(cells, name, hue, band, ax)
-    ax.set(ylabel=_style.literal(name), title=_style.literal(title))
-    _style.legend(ax, _style.caption(cells, hue, band))
-    return figure
+    _values.check(result, hue)
+    own = _values.own_axis(result, name, hue)
+    axis = own[0] if own else "split"
+    selected = {"split": split} if own or split is not None else {}
+    view = View.of(result, axis, hue, band, labels, colors, {name: own}, **selected)
+    if "layer" not in result[name].coords:
+        view = view.without_layers()
+    return _by_epoch(view, name, axis, ax, legend=legend)
 
 
-def _curves(
-    cells: list[_values.Cell], name: str, hue: str | None, band: Band, ax: Axes | None
-) -> tuple[Figure, Axes]:
-    """One line and band for each cell, and each label on the last axis of (seed, step, ...)."""
-    if band not in ("percentiles", "confidence", None):
-        raise ValueError(f'band must be "percentiles", "confidence" or None, but is {band!r}.')
-    figure, ax = _style.axes(ax)
-    axis = str(cells[0].data[name].dims[-1])
-    for cell, label, index, color, marker in _style.lines(cells, axis, hue, name):
-        epochs, by_seed = cell.data.epoch.values, cell.data[name].values[..., index]
-        few = len(epochs) < 12
-        marks: dict[str, Any] = {"marker": "o" if few else None, "markersize": 3}
-        if marker:
-            marks = {
-                "marker": marker,
-                "markersize": 5,
-                "markevery": 1 if few else (0.03 * index, 0.15),
-            }
-        ax.plot(epochs, by_seed.mean(axis=0), label=label, color=color, **marks)
-        if band is not None:
-            alpha = 0.1 if marker else 0.2
-            ax.fill_between(epochs, *_band(by_seed, band), color=color, alpha=alpha, linewidth=0)
-    _style.add_keys(ax, cells, axis, hue)
-    if scale := _style.log_scale(_style.epochs(cells)):
-        ax.set_xscale("symlog", **scale)
-    ax.margins(x=0, y=0.09)
-    ax.ticklabel_format(axis="y", useOffset=False)
-    ax.set_xlabel("epoch")
-    return figure, ax
+def depth_curves(
+    result: xr.Dataset,
+    name: str = "i_x",
+    *,
+    step: int | None = None,
+    split: str | None = None,
+    estimator: str | None = None,
+    hue: str | None = None,
+    band: Band = "percentiles",
+    ceilings: bool = True,
+    labels: Labels = None,
+    colors: Colors = None,
+    legend: bool = True,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draws a quantity or a diagnostic against the layer at one step, as a mean over the seeds.
+
+    The layers come in the result's order. If their names do not fit below the axis, they are
+    numbered from 1, and the legend gives the names.
+
+    Args:
+        result: a Dataset from `flow.sweep`, `flow.combine` or `flow.collect`.
+        name: `"i_x"`, `"i_y"`, `"i_xbar"`, or a diagnostic with one number for each layer.
+        step: one of `result.step`, which counts the optimiser's updates. The default is the last.
+        split: the split to draw. The default is the first in the result.
+        estimator: the estimator to draw. The default is the first in the result.
+        hue: an axis whose labels each get a line, such as a grid's, `"split"` or `"step"`.
+        band: `"percentiles"` shades the 10th to the 90th percentile of the seeds, `"confidence"`
+            shades Student's 95% interval for their mean, and None shades nothing.
+        ceilings: whether to draw, dotted, the values that I(X;F) and I(Y;F) cannot pass.
+        labels: new names for layers, splits, estimators, variables, the hue and its labels, as in
+            `{"hidden_1": "first layer"}`.
+        colors: a dict from layers, splits or labels of the hue to their colours. It may also be a
+            list of colours, or a colour map such as `"plasma"`.
+        legend: whether to put a legend below the panel.
+        ax: the axes to draw on. The default is a new figure, one column wide.
+
+    Returns:
+        The figure.
+
+    Examples:
+        >>> import jax, optax
+        >>> from jaxgibbs import datasets, flow, networks, plot
+        >>> result = flow.sweep(
+        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
+        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
+        ... )
+        >>> figure = plot.depth_curves(result, "i_y", step=5)
+        >>> [tick.get_text() for tick in figure.axes[0].get_xticklabels()]
+        ['hidden_1', 'logits']
+    """
+    _values.check(result, hue)
+    if hue == "layer":
+        raise ValueError('The layers lie along the x axis here, so hue cannot be "layer".')
+    if name not in (known := [*_values.QUANTITIES, *_values.layer_diagnostics(result)]):
+        raise ValueError(f"name must be one of the layers' variables {known}, but is {name!r}.")
+    diagnostics = {} if name in _values.QUANTITIES else {name: ["layer"]}
+    view = View.of(result, "split", hue, band, labels, colors, diagnostics, step=step, split=split)
+    if not diagnostics:
+        view = view.at(estimator=estimator)
+    if name in ("i_y", "i_xbar"):
+        view.require_classes()
+    panel = Panel(ax)
+    _wording.add_keys(panel.ax, view, [])
+    _lines.against_depth(panel.ax, view, name, ceilings=ceilings)
+    return _finish(panel, view, name, legend=legend)
 
 
-def _first_loss(cells: list[_values.Cell]) -> float:
-    return max(np.nanmax(cell.data.loss.values[:, 0]) for cell in _values.drawn(cells))
+def _by_epoch(
+    view: View, name: str, axis: str, ax: Axes | None, *, legend: bool, ceilings: bool = False
+) -> Figure:
+    panel = Panel(ax)
+    _lines.against_epoch(panel.ax, view, name, axis, ceilings=ceilings)
+    _wording.add_keys(panel.ax, view, [axis])
+    return _finish(panel, view, name, legend=legend)
 
 
-def _band(by_seed: np.ndarray, band: Band) -> Any:
-    if band == "percentiles" or len(by_seed) < 2:
-        return np.percentile(by_seed, _BAND_PERCENTILES, axis=0)
-    from scipy import stats  # which takes most of a second
-
-    reach = stats.t.ppf((1 + _CONFIDENCE) / 2, len(by_seed) - 1) * stats.sem(by_seed, axis=0)
-    return by_seed.mean(axis=0) - reach, by_seed.mean(axis=0) + reach
+def _finish(panel: Panel, view: View, name: str, *, legend: bool) -> Figure:
+    subject, facts = _wording.subject(view, name), _wording.facts(view).values()
+    return panel.finish(subject, facts, _wording.caption(view), legend=legend)

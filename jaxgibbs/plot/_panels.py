@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from jaxgibbs.plot import _style, _values
-from jaxgibbs.plot._curves import (
-    Band,
-    accuracy_curves,
-    diagnostic_curves,
-    information_curves,
-    loss_curves,
-)
-from jaxgibbs.plot._plane import information_plane
+import numpy as np
+
+from jaxgibbs.plot import _layout, _lines, _paths, _values, _wording
+from jaxgibbs.plot._appearance import Colors, Labels
+from jaxgibbs.plot._view import Band, View
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
+
+_OF_THE_ESTIMATOR = ("estimator", "temperature")
+_NARROWEST_COLUMN = 1.75 * _layout.INCH
 
 
 def overview(
@@ -26,39 +25,74 @@ def overview(
     estimator: str | None = None,
     hue: str | None = None,
     band: Band = "percentiles",
+    join_layers: bool = False,
     ceilings: bool = True,
+    labels: Labels = None,
+    colors: Colors = None,
 ) -> Figure:
-    """The information plane beside all five curves, for one estimator.
+    """Draws the information plane and the main curves of a result, two columns wide.
 
-    Panels that the task has no values for are left out. The arguments are those of
-    `information_curves`.
+    The curves are I(X;F), I(Y;F), I(X̄;F), the loss, the accuracy or the root mean squared error,
+    each layer's spread, and each diagnostic that is in bits. Those that the result lacks are left
+    out. If it has only one step, the layers' values are drawn against depth.
+
+    Args:
+        result: a Dataset from `flow.sweep`, `flow.combine` or `flow.collect`.
+        split: the split on which the layers are shown. The default is the first in the result.
+        estimator: the estimator to draw. The default is the first in the result.
+        hue: an axis, such as a grid's, whose labels each get a colour.
+        band: `"percentiles"` shades the 10th to the 90th percentile of the seeds, `"confidence"`
+            shades Student's 95% interval for their mean, and None shades nothing.
+        join_layers: whether to join the layers at each epoch with a line in that epoch's colour, as
+            Shwartz-Ziv & Tishby (2017) do.
+        ceilings: whether to draw, dotted, the values that I(X;F) and I(Y;F) cannot pass.
+        labels: new names for layers, splits, estimators, variables, the hue and its labels, as in
+            `{"hidden_1": "first layer"}`.
+        colors: a dict from layers, splits or labels of the hue to their colours. It may also be a
+            list of colours, or a colour map such as `"plasma"`.
+
+    Returns:
+        The figure, with one legend below all of its panels.
+
+    Examples:
+        >>> import jax, optax
+        >>> from jaxgibbs import datasets, flow, networks, plot
+        >>> result = flow.sweep(
+        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
+        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
+        ... )
+        >>> [ax.get_title().splitlines()[0] for ax in plot.overview(result).axes[:2]]
+        ['Information plane', 'Information about the input']
     """
-    import matplotlib.pyplot as plt
-
-    # Checked first, so that a wrong name leaves no empty figure open.
-    cells = _values.cells(result, hue, split=split, estimator=estimator)
-    has_classes = _values.has_classes(cells)
-    scores = [name for name in ("accuracy", "rmse") if name in result][:1]
-    layout: Any = [["plane", "i_x", "i_y"], ["loss", *(scores or ["."]), "i_xbar"]]
-    layout = layout if has_classes else [["i_x", "loss", *scores]]
-    size = 14 / 3 * len(layout[0]) + 2 * bool(hue), 3.75 * len(layout)
-    figure, axes = plt.subplot_mosaic(layout, figsize=size, layout="constrained")
-    options: dict[str, Any] = {"split": split, "estimator": estimator, "ceilings": ceilings}
-    if has_classes:
-        information_plane(result, **options, hue=hue, ax=axes["plane"])
-    for quantity in (each for each in _style.QUANTITIES if each in axes):
-        information_curves(result, quantity, **options, hue=hue, band=band, ax=axes[quantity])
-    loss_curves(result, hue=hue, band=band, ax=axes["loss"])
-    if "accuracy" in axes:
-        accuracy_curves(result, hue=hue, band=band, ax=axes["accuracy"])
-    if "rmse" in axes:
-        diagnostic_curves(result, "rmse", hue=hue, band=band, ax=axes["rmse"])
-    if hue is not None:
-        # With a line for each label and layer, a legend inside a panel would cover them.
-        crowded = [axes[name] for name in (*_style.QUANTITIES, "plane") if name in axes]
-        title = _style.caption(cells, hue, band)
-        _share_legend(figure, crowded, title=title, loc="outside right upper", fontsize="small")
-    return figure
+    _values.check(result, hue)
+    diagnostics = _main_diagnostics(result)
+    whole = View.of(
+        result, "layer", hue, band, labels, colors, dict.fromkeys(diagnostics, ("layer",))
+    )
+    layers = whole.at(split=split)
+    view = layers.at(estimator=estimator)
+    estimated = ["plane", *_values.QUANTITIES] if view.has_classes else ["i_x"]
+    scores = [name for name in ("loss", "accuracy", "rmse") if whole.has(name)][:2]
+    names = [*estimated, *scores, *filter(layers.has, diagnostics)]
+    by_depth = hue != "layer" and np.ptp(view.values("step")) == 0
+    columns = 2 if len(names) == 4 else min(len(names), 3)
+    figure, axes = _layout.grid(len(names), columns, _width(columns))
+    of_estimator, of_all = _divided_facts(view)
+    for name, ax in zip(names, axes, strict=True):
+        if name == "plane":
+            _paths.draw(ax, view, join_layers=join_layers, ceilings=ceilings, colorbar=True)
+        elif name in scores:
+            _lines.against_epoch(ax, whole, name, "split")
+        elif by_depth:
+            _lines.against_depth(ax, view.at(step=None), name, ceilings=ceilings)
+        else:
+            _lines.against_epoch(ax, view, name, "layer", ceilings=ceilings)
+        subject = _paths.SUBJECT if name == "plane" else _wording.subject(view, name)
+        _layout.set_title(ax, subject, of_estimator if name in estimated else [])
+    _wording.add_keys(axes[0], view, ["layer"] * (view.has_classes or not by_depth))
+    _wording.add_marker_keys(axes[0], whole, ["split"] * bool(scores))
+    title = ", ".join(["Information by layer", *of_all])
+    return _layout.finish_grid(figure, columns, title, _wording.caption(view))
 
 
 def estimator_comparison(
@@ -67,42 +101,83 @@ def estimator_comparison(
     split: str | None = None,
     hue: str | None = None,
     band: Band = "percentiles",
+    join_layers: bool = False,
     ceilings: bool = True,
+    labels: Labels = None,
+    colors: Colors = None,
 ) -> Figure:
-    """The estimators side by side: each one's plane, above its I(X;F) and I(Y;F) by epoch.
+    """Draws the estimators side by side, each with its plane above its I(X;F) and I(Y;F).
 
-    Without classes there is only I(X;F). The arguments are those of `information_curves`.
+    The curves run against the epoch, or against depth if the result has only one step. Without
+    classes there is only I(X;F). Two to four estimators make a figure two columns wide.
+
+    Args:
+        result: a Dataset from `flow.sweep`, `flow.combine` or `flow.collect`.
+        split: the split to draw. The default is the first in the result.
+        hue: an axis, such as a grid's, whose labels each get a colour.
+        band: `"percentiles"` shades the 10th to the 90th percentile of the seeds, `"confidence"`
+            shades Student's 95% interval for their mean, and None shades nothing.
+        join_layers: whether to join the layers at each epoch with a line in that epoch's colour, as
+            Shwartz-Ziv & Tishby (2017) do.
+        ceilings: whether to draw, dotted, the values that I(X;F) and I(Y;F) cannot pass.
+        labels: new names for layers, splits, estimators, variables, the hue and its labels, as in
+            `{"hidden_1": "first layer"}`.
+        colors: a dict from layers, splits or labels of the hue to their colours. It may also be a
+            list of colours, or a colour map such as `"plasma"`.
+
+    Returns:
+        The figure, with one legend below all of its panels.
+
+    Examples:
+        >>> import jax, optax
+        >>> from jaxgibbs import datasets, flow, networks, plot
+        >>> result = flow.sweep(
+        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
+        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
+        ... )
+        >>> plot.estimator_comparison(result).axes[0].get_title()
+        'gibbs, temperature 1'
     """
-    import matplotlib.pyplot as plt
-
-    cells = _values.cells(result, hue, split=split)
-    estimators = cells[0].data.estimator.values.tolist()
-    rows = ["plane", "i_x", "i_y"] if _values.has_classes(cells) else ["i_x"]
-    size = 2 + 3 * len(estimators), 1 + 2.5 * len(rows)
-    figure, grid = plt.subplots(
-        len(rows), len(estimators), figsize=size, squeeze=False, layout="constrained"
-    )
-    for estimator, column in zip(estimators, grid.T, strict=True):
-        options: Any = {"split": split, "estimator": estimator, "hue": hue, "ceilings": ceilings}
-        for row, ax in zip(rows, column, strict=True):
-            if row == "plane":
-                information_plane(result, **options, colorbar=estimator == estimators[-1], ax=ax)
+    layers = View.of(result, "layer", hue, band, labels, colors).at(split=split)
+    if hue == "estimator":
+        raise ValueError('Each estimator has its own panels here, so hue cannot be "estimator".')
+    views = [layers.at(estimator=name) for name in layers.labels("estimator")]
+    rows = ["plane", "i_x", "i_y"] if layers.has_classes else ["i_x"]
+    by_depth = hue != "layer" and np.ptp(layers.values("step")) == 0
+    columns = len(views)
+    figure, axes = _layout.grid(len(rows) * columns, columns, _width(columns))
+    for column, view in enumerate(views):
+        for name, ax in zip(rows, axes[column::columns], strict=True):
+            if name == "plane":
+                is_last = column == columns - 1
+                _paths.draw(ax, view, join_layers=join_layers, ceilings=ceilings, colorbar=is_last)
+            elif by_depth:
+                _lines.against_depth(ax, view.at(step=None), name, ceilings=ceilings)
             else:
-                information_curves(result, row, **options, band=band, ax=ax)
-            ax.set_title(estimator if row == rows[0] else "", parse_math=False)
-    _share_legend(figure, grid.flat, loc="outside lower center", ncols=2 * len(estimators))
-    split_name = _style.literal(cells[0].data.split.item())
-    _style.restore_names(
-        [figure.suptitle(f"{split_name} split, {_style.caption(cells, hue, band)}")]
-    )
-    return figure
+                _lines.against_epoch(ax, view, name, "layer", ceilings=ceilings)
+            if column:
+                ax.set_ylabel("")
+        _layout.set_title(axes[column], "", _divided_facts(view)[0])
+    _wording.add_keys(axes[0], layers, ["layer"] * (layers.has_classes or not by_depth))
+    title = ", ".join(["Information by estimator", *_wording.facts(layers).values()])
+    return _layout.finish_grid(figure, columns, title, _wording.caption(layers))
 
 
-def _share_legend(figure: Figure, panels: Any, **options: Any) -> None:
-    handles: dict[str, Any] = {}
-    for ax in panels:
-        ax.get_legend().remove()
-        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
-            handles.setdefault(label, handle)
-    legend = figure.legend(handles=list(handles.values()), **options)
-    _style.restore_names([*legend.get_texts(), legend.get_title()])
+def _main_diagnostics(result: xr.Dataset) -> list[str]:
+    names = _values.layer_diagnostics(result)
+    in_bits = [name for name in names if result[name].attrs.get("units") == "bits"]
+    estimates = [name for name in in_bits if not name.endswith("_standard_error")]
+    return ["spread", *estimates] if "spread" in names else estimates
+
+
+def _width(columns: int) -> float:
+    if columns == 1:
+        return _layout.ONE_COLUMN
+    return max(_layout.TWO_COLUMNS, columns * _NARROWEST_COLUMN)
+
+
+def _divided_facts(view: View) -> tuple[list[str], list[str]]:
+    """Those that hold only for the estimator's panels, and those that hold for the others too."""
+    facts = _wording.facts(view)
+    own = [facts.pop(topic) for topic in _OF_THE_ESTIMATOR if topic in facts]
+    return own, list(facts.values())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,10 +14,11 @@ from jaxgibbs.flow._names import AXES, FLAGS
 if TYPE_CHECKING:
     import xarray as xr
 
-_REQUIRED = {"i_x": AXES, "i_y": AXES, "i_xbar": AXES, "loss": AXES[:3]}
-_OPTIONAL = {
-    **dict.fromkeys(("i_y_shuffled", *information.Ceilings._fields), AXES),
-    **dict.fromkeys(("accuracy", "rmse"), AXES[:3]),
+QUANTITIES = ("i_x", "i_y", "i_xbar")
+_AXES_OF = {
+    **dict.fromkeys((*QUANTITIES, "i_y_shuffled", *information.Ceilings._fields), AXES),
+    **dict.fromkeys(("loss", "accuracy", "rmse"), AXES[:3]),
+    "positions": ("layer",),
 }
 
 
@@ -26,18 +29,10 @@ class Cell(NamedTuple):
     data: xr.Dataset
     diverged: int
     never_learned: int
-
-    @property
-    def remarks(self) -> str:
-        counts = {"diverged": self.diverged, "never learned": self.never_learned}
-        said = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
-        return f" ({said})" if said else ""
+    estimators: dict[str, str]
 
 
-def cells(
-    result: xr.Dataset, hue: str | None, diagnostic: str | None = None, **labels: str | None
-) -> list[Cell]:
-    """One for each label of the hue, or one in all. `labels` select; None stands for the first."""
+def check(result: xr.Dataset, hue: str | None) -> None:
     import xarray as xr
 
     if not isinstance(result, xr.Dataset):
@@ -45,8 +40,7 @@ def cells(
             "result must be a Dataset from flow.sweep or flow.collect, "
             f"not a {type(result).__name__}."
         )
-    needed = (*AXES, *_REQUIRED, "epoch", "diverged")
-    if missing := [name for name in needed if name not in result.variables]:
+    if missing := [name for name in (*AXES, *QUANTITIES, "epoch") if name not in result.variables]:
         raise ValueError(f"The result lacks {missing}. Plot a sweep's result before reducing it.")
     if hue is not None and hue not in result.i_x.dims:
         raise ValueError(f"hue must be one of the axes {list(result.i_x.dims)}, but is {hue!r}.")
@@ -57,53 +51,68 @@ def cells(
         )
     if result.i_x.size == 0:
         raise ValueError("The result is empty: nothing to draw.")
-    wanted: Any = _REQUIRED | {n: axes for n, axes in _OPTIONAL.items() if n in result.variables}
-    if diagnostic is not None:
-        known = [name for name in result.data_vars if name not in (*_REQUIRED, *FLAGS)]
-        if diagnostic not in known:
-            raise ValueError(f"The result has no diagnostic {diagnostic!r}; it has {known}.")
-        own = [axis for axis in result[diagnostic].dims if axis not in (*AXES[:3], hue)]
-        if len(own) > 1:
-            raise ValueError(f"{diagnostic!r} has the axes {own}. Select from all but one first.")
-        wanted[diagnostic] = (*AXES[:3], *own)
+
+
+def own_axis(result: xr.Dataset, name: str, hue: str | None) -> list[str]:
+    """The axis that a diagnostic has beside the seed, the step and the split, if it has one."""
+    known = [each for each in result.data_vars if each not in (*QUANTITIES, "loss", *FLAGS)]
+    if name not in known:
+        raise ValueError(f"The result has no diagnostic {name!r}; it has {known}.")
+    own = [str(axis) for axis in result[name].dims if axis not in (*AXES[:3], hue)]
+    if len(own) > 1:
+        raise ValueError(f"{name!r} has the axes {own}. Select from all but one first.")
+    return own
+
+
+def layer_diagnostics(result: xr.Dataset) -> list[str]:
+    """The names of the diagnostics that are one number for each layer."""
+    needed, allowed = set(result.layer.dims), set(result.i_x.dims) - {"estimator"}
+    return [
+        str(name)
+        for name, values in result.data_vars.items()
+        if name not in (*_AXES_OF, *FLAGS) and needed <= set(values.dims) <= allowed
+    ]
+
+
+def cells(
+    result: xr.Dataset, hue: str | None, diagnostics: Mapping[str, Sequence[str]]
+) -> list[Cell]:
+    """One for each label of the hue, or one in all. `diagnostics` come with their own axes."""
+    wanted = {name: axes for name, axes in _AXES_OF.items() if name in result.variables}
+    wanted |= {name: (*AXES[:3], *own) for name, own in diagnostics.items()}
     parts = {None: result}
     if hue is not None:
         parts = {n: result.isel({hue: i}) for i, n in enumerate(result[hue].values.tolist())}
-    found = [_cell(label, part, wanted, labels) for label, part in parts.items()]
+    found = [_cell(label, part, wanted) for label, part in parts.items()]
     # After flow.combine, a label may be one that only another sweep has.
     found = [cell for cell in found if cell.data.seed.size or cell.diverged]
     if not found:
         raise ValueError("The result holds only NaN: nothing to draw.")
-    if not drawn(found):
+    if not any(cell.data.seed.size for cell in found):
         total = sum(cell.diverged for cell in found)
         raise ValueError(f"All {total} seeds diverged: nothing to draw. Try a lower learning rate.")
     return found
 
 
-def has_classes(found: list[Cell]) -> bool:
-    return any(
-        cell.data.i_y.notnull().any() or cell.data.i_x.isnull().all() for cell in drawn(found)
-    )
+def select(cell: Cell, axis: str, label: Any) -> Cell:
+    """None stands for the last step, and for the first label of any other axis."""
+    known = cell.data[axis].values.tolist()
+    if not known:  # all seeds diverged before the first step
+        return cell
+    if label is None:
+        label = known[-1 if axis == "step" else 0]
+    if label not in known:
+        listed = known if len(known) <= 30 else f"{len(known)}, from {known[0]} to {known[-1]}"
+        raise ValueError(f"The result has no {axis} {label!r}; it has {listed}.")
+    return cell._replace(data=cell.data.isel({axis: known.index(label)}))
 
 
-def require_classes(found: list[Cell]) -> None:
-    if not has_classes(found):
-        raise ValueError(
-            "This split was measured without classes, so it has only I(X;F). To measure against "
-            "some, give it a third array, as in (x, y, classes)."
-        )
-
-
-def drawn(found: list[Cell]) -> list[Cell]:
-    return [cell for cell in found if cell.data.seed.size]
-
-
-def _cell(label: Any, result: xr.Dataset, wanted: Any, labels: dict[str, str | None]) -> Cell:
+def _cell(label: Any, result: xr.Dataset, wanted: dict[str, Any]) -> Cell:
     import xarray as xr
 
     def flag(name: str) -> np.ndarray:
         # where and concat leave a flag as floats, and spread it over other axes.
-        values = result.get(name, xr.zeros_like(result.diverged)).astype(bool)
+        values = result.get(name, xr.zeros_like(result.seed)).astype(bool)
         return np.atleast_1d(values.any(set(values.dims) - {"seed"}).values)
 
     every_axis = dict.fromkeys(axis for axes in wanted.values() for axis in axes)
@@ -117,12 +126,20 @@ def _cell(label: Any, result: xr.Dataset, wanted: Any, labels: dict[str, str | N
     coordinates["epoch"] = ("step", np.atleast_1d(result.epoch.values))
     data, diverged = xr.Dataset(restored, coordinates), flag("diverged")
     # After flow.combine, a sweep has NaN for the seeds and steps that only others have.
-    measured = data.loss.notnull()
-    seeds = ~diverged & measured.any(("step", "split")).values
-    data = data.isel(seed=seeds, step=measured.any(("seed", "split")).values)
-    for axis, chosen in labels.items():
-        known = data[axis].values.tolist()
-        if chosen is not None and chosen not in known:
-            raise ValueError(f"The result has no {axis} {chosen!r}; it has {known}.")
-        data = data.sel({axis: known[0] if chosen is None else chosen})
-    return Cell(label, data, int(diverged.sum()), int((flag("never_learned") & seeds).sum()))
+    measured = data.i_x.notnull().any(AXES[2:])
+    if "loss" in data:
+        measured |= data.loss.notnull().any("split")
+    seeds = ~diverged & measured.any("step").values
+    data = data.isel(seed=seeds, step=measured.any("seed").values)
+    never_learned = int((flag("never_learned") & seeds).sum())
+    return Cell(label, data, int(diverged.sum()), never_learned, _estimators(result))
+
+
+def _estimators(result: xr.Dataset) -> dict[str, str]:
+    """What each estimator is, as in "gibbs(temperature=2.0)", where the settings tell."""
+    # flow.combine moves each sweep's own settings to a coordinate.
+    settings = (
+        result.settings.item() if "settings" in result.coords else result.attrs.get("settings")
+    )
+    described = json.loads(settings).get("estimators") if isinstance(settings, str) else None
+    return described if isinstance(described, dict) else {}

@@ -1,0 +1,63 @@
+"""The dotted lines at the values that an estimate cannot pass."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxgibbs.plot import _layout, _text
+from jaxgibbs.plot._appearance import GREY
+from jaxgibbs.plot._view import Series, View
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+STYLE: dict[str, Any] = {"linestyle": ":", "linewidth": 1, "zorder": 0, "gid": "ceiling"}
+_NAMES = {"h_y": "$H(Y)$", "log_examples": "log examples", "log_units": "log units"}
+
+
+def draw(ax: Axes, view: View, quantity: str, *, vertical: bool = False) -> None:
+    """A line for each ceiling, with the colour or marker that all curves under it share."""
+    if not {f"{quantity}_ceiling", *_NAMES} <= set(view.first.data_vars):
+        return
+    owners: dict[float, list[Series]] = {}
+    for series in view.series(quantity, "layer"):
+        if np.isfinite(bits := _highest(series, f"{quantity}_ceiling")):
+            owners.setdefault(bits, []).append(series)
+    highest_by_name = {}
+    for bits, (first, *others) in sorted(owners.items()):
+        shares_color = all(np.array_equal(each.color, first.color) for each in others)
+        style = STYLE | {"color": first.color if shares_color else GREY}
+        if view.hue and view.first.layer.size > 1 and all(e.place == first.place for e in others):
+            style |= first.marker | {"markevery": [1]}
+        line = (ax.axvline if vertical else ax.axhline)(
+            bits, 0, 0.96 if "marker" in style else 1, **style
+        )
+        highest_by_name[_name(first, quantity, bits)] = line
+    # Each name is written once, and further along than the last, so that no two can collide.
+    size, along = _layout.small_font(ax), 3.0
+    for name, line in reversed(highest_by_name.items()):
+        offset = (2, along) if vertical else (along, 1)
+        place: dict[str, Any] = {"xycoords": line, "textcoords": "offset points", "va": "bottom"}
+        note = ax.annotate(name, (0, 0), offset, **place, annotation_clip=True, in_layout=False)
+        note.set(rotation=90 * vertical, color=GREY, size=size, gid="ceiling")
+        along += _text.width(name, size) + size
+    include_zero(ax, vertical=vertical)
+
+
+def include_zero(ax: Axes, *, vertical: bool = False) -> None:
+    """Zoomed in on a saturated estimate, its faint wiggles would pass for a finding."""
+    ax.update_datalim([(0, 0)], updatex=vertical, updatey=not vertical)
+    ax.autoscale_view()
+
+
+def _highest(series: Series, name: str) -> float:
+    return float(np.fmax.reduce(series.data[name].values, axis=None))
+
+
+def _name(series: Series, quantity: str, bits: float) -> str:
+    for name, text in _NAMES.items():
+        if np.isclose(_highest(series, name), bits) and (name != "h_y" or quantity == "i_y"):
+            return text
+    return "estimator's limit"
