@@ -71,7 +71,7 @@ def plot_command(
                 f"The result has the axes {axes}, but a figure has colours for one. Choose from "
                 f"the others, as in --select {axes[-1]}={result[axes[-1]].values[0]}."
             )
-        options = {
+        options: dict[str, Any] = {
             "split": split,
             "hue": _output.hue(result),
             "labels": _by_name(result, "--label", label or []),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxgibbs.plot import _layout, _text
+from jaxgibbs.plot import _layout, _notes
 from jaxgibbs.plot._appearance import GREY
 from jaxgibbs.plot._view import Series, View
 
@@ -35,14 +35,8 @@ def draw(ax: Axes, view: View, quantity: str, *, vertical: bool = False) -> None
             bits, 0, 0.96 if "marker" in style else 1, **style
         )
         highest_by_name[_name(first, quantity, bits)] = line
-    # Each name is written once, and further along than the last, so that no two can collide.
-    size, along = _layout.small_font(ax), 3.0
-    for name, line in reversed(highest_by_name.items()):
-        offset = (2, along) if vertical else (along, 1)
-        place: dict[str, Any] = {"xycoords": line, "textcoords": "offset points", "va": "bottom"}
-        note = ax.annotate(name, (0, 0), offset, **place, annotation_clip=True, in_layout=False)
-        note.set(rotation=90 * vertical, color=GREY, size=size, gid="ceiling")
-        along += _text.width(name, size) + size
+    for name, line in highest_by_name.items():
+        _notes.add(ax, line, name, _layout.small_font(ax), vertical=vertical)
     include_zero(ax, vertical=vertical)
 
 

@@ -56,12 +56,11 @@ def information_curves(
         The figure.
 
     Examples:
-        >>> import jax, optax
+        >>> import jax
         >>> from jaxgibbs import datasets, flow, networks, plot
-        >>> result = flow.sweep(
-        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
-        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
-        ... )
+        >>> net, (train, _) = networks.mlp((8, 6, 2)), datasets.load("synthetic")
+        >>> found = flow.measure(net, net.init(jax.random.key(0), train[0]), train)
+        >>> result = flow.collect({0: found, 5: found})
         >>> figure = plot.information_curves(result, "i_y", labels={"logits": "output"})
         >>> print(figure.axes[0].get_title())
         Information about the label
@@ -107,12 +106,11 @@ def loss_curves(
         The figure.
 
     Examples:
-        >>> import jax, optax
+        >>> import jax
         >>> from jaxgibbs import datasets, flow, networks, plot
-        >>> result = flow.sweep(
-        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
-        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
-        ... )
+        >>> net, (train, _) = networks.mlp((8, 6, 2)), datasets.load("synthetic")
+        >>> found = flow.measure(net, net.init(jax.random.key(0), train[0]), train)
+        >>> result = flow.collect({0: found, 5: found})
         >>> plot.loss_curves(result, colors={"train": "crimson"}).axes[0].get_ylabel()
         'cross-entropy (nats)'
     """
@@ -150,12 +148,11 @@ def accuracy_curves(
         The figure.
 
     Examples:
-        >>> import jax, optax
+        >>> import jax
         >>> from jaxgibbs import datasets, flow, networks, plot
-        >>> result = flow.sweep(
-        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
-        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
-        ... )
+        >>> net, (train, _) = networks.mlp((8, 6, 2)), datasets.load("synthetic")
+        >>> found = flow.measure(net, net.init(jax.random.key(0), train[0]), train)
+        >>> result = flow.collect({0: found, 5: found})
         >>> print(plot.accuracy_curves(result, band=None).axes[0].get_title())
         Accuracy
         train split
@@ -208,12 +205,11 @@ def diagnostic_curves(
         The figure.
 
     Examples:
-        >>> import jax, optax
+        >>> import jax
         >>> from jaxgibbs import datasets, flow, networks, plot
-        >>> result = flow.sweep(
-        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
-        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
-        ... )
+        >>> net, (train, _) = networks.mlp((8, 6, 2)), datasets.load("synthetic")
+        >>> found = flow.measure(net, net.init(jax.random.key(0), train[0]), train)
+        >>> result = flow.collect({0: found, 5: found})
         >>> result["error"] = (1 - result.accuracy).assign_attrs(long_name="error rate", units="")
         >>> plot.diagnostic_curves(result, "error").axes[0].get_ylabel()
         'error rate'
@@ -269,15 +265,14 @@ def depth_curves(
         The figure.
 
     Examples:
-        >>> import jax, optax
+        >>> import jax
         >>> from jaxgibbs import datasets, flow, networks, plot
-        >>> result = flow.sweep(
-        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
-        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
-        ... )
+        >>> net, (train, _) = networks.mlp((8, 6, 2)), datasets.load("synthetic")
+        >>> found = flow.measure(net, net.init(jax.random.key(0), train[0]), train)
+        >>> result = flow.collect({0: found, 5: found})
         >>> figure = plot.depth_curves(result, "i_y", step=5)
         >>> [tick.get_text() for tick in figure.axes[0].get_xticklabels()]
-        ['hidden_1', 'logits']
+        ['hidden_1', 'hidden_2', 'logits']
     """
     _values.check(result, hue)
     if hue == "layer":

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxgibbs.plot import _legend, _text
+from jaxgibbs.plot import _legend, _notes, _text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-    from matplotlib.text import Annotation
 
 INCH = 72
 ONE_COLUMN, TWO_COLUMNS = 3.3 * INCH, 7 * INCH
@@ -60,9 +59,9 @@ class Panel:
             _fit_height(figure, [[ax]], self._height, below)
         elif (legend or ax.child_axes) and not _is_laid_out(ax, figure):
             _shrink_into_place(ax, figure)
-            _widen_for_notes(ax, *size_of(ax))
+            _notes.arrange(ax, *size_of(ax))
         else:
-            _widen_for_notes(ax, width, height - below)
+            _notes.arrange(ax, width, height - below)
         return figure
 
 
@@ -150,23 +149,9 @@ def _fit_height(figure: Figure, rows: Sequence[Sequence[Axes]], each: float, ext
     """The figure grows with its titles and legend, so that the axes keep their height."""
     for row in rows:
         for ax in row:
-            _widen_for_notes(ax, size_of(ax)[0], each)
+            _notes.arrange(ax, size_of(ax)[0], each)
         extra += max(_height(ax.title) for ax in row) + max(map(_drop, row)) + 3 * _GAP
     figure.set_figheight((len(rows) * each + extra) / INCH)
-
-
-def _widen_for_notes(ax: Axes, width: float, height: float) -> None:
-    """Moves the limits until the ceilings' names fit on axes that end up about this large."""
-    for note in ax.texts:
-        if note.get_gid() != "ceiling":
-            continue
-        line: Any = cast("Annotation", note).xycoords
-        upright = note.get_rotation() == 90
-        (low, high), bits = (ax.get_xlim() if upright else ax.get_ylim()), line.get_xydata()[0]
-        share = min(1.6 * small_font(ax) / max(width if upright else height, 1), 0.4)
-        needed = (bits[0 if upright else 1] - share * low) / (1 - share)
-        if ax.get_autoscalex_on() if upright else ax.get_autoscaley_on():
-            (ax.set_xlim if upright else ax.set_ylim)(low, max(high, needed), auto=None)
 
 
 def _is_laid_out(ax: Axes, figure: Figure) -> bool:

@@ -55,12 +55,11 @@ def overview(
         The figure, with one legend below all of its panels.
 
     Examples:
-        >>> import jax, optax
+        >>> import jax
         >>> from jaxgibbs import datasets, flow, networks, plot
-        >>> result = flow.sweep(
-        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
-        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
-        ... )
+        >>> net, (train, _) = networks.mlp((8, 6, 2)), datasets.load("synthetic")
+        >>> found = flow.measure(net, net.init(jax.random.key(0), train[0]), train)
+        >>> result = flow.collect({0: found, 5: found})
         >>> [ax.get_title().splitlines()[0] for ax in plot.overview(result).axes[:2]]
         ['Information plane', 'Information about the input']
     """
@@ -129,12 +128,11 @@ def estimator_comparison(
         The figure, with one legend below all of its panels.
 
     Examples:
-        >>> import jax, optax
+        >>> import jax
         >>> from jaxgibbs import datasets, flow, networks, plot
-        >>> result = flow.sweep(
-        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
-        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
-        ... )
+        >>> net, (train, _) = networks.mlp((8, 6, 2)), datasets.load("synthetic")
+        >>> found = flow.measure(net, net.init(jax.random.key(0), train[0]), train)
+        >>> result = flow.collect({0: found, 5: found})
         >>> plot.estimator_comparison(result).axes[0].get_title()
         'gibbs, temperature 1'
     """

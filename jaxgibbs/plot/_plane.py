@@ -64,12 +64,11 @@ def information_plane(
         The figure.
 
     Examples:
-        >>> import jax, optax
+        >>> import jax
         >>> from jaxgibbs import datasets, flow, networks, plot
-        >>> result = flow.sweep(
-        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
-        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
-        ... )
+        >>> net, (train, _) = networks.mlp((8, 6, 2)), datasets.load("synthetic")
+        >>> found = flow.measure(net, net.init(jax.random.key(0), train[0]), train)
+        >>> result = flow.collect({0: found, 5: found})
         >>> figure = plot.information_plane(result, join_layers=True)
         >>> print(figure.get_figwidth())
         3.3
@@ -133,12 +132,11 @@ def plane_animation(
         it without ffmpeg, and `to_jshtml()` gives a player for a notebook.
 
     Examples:
-        >>> import jax, optax
+        >>> import jax
         >>> from jaxgibbs import datasets, flow, networks, plot
-        >>> result = flow.sweep(
-        ...     jax.random.key(0), networks.mlp((8, 2)), datasets.load("synthetic")[0], seeds=2,
-        ...     optimizer=optax.adam(0.01), epochs=9, batch_size=None, progress=False,
-        ... )
+        >>> net, (train, _) = networks.mlp((8, 6, 2)), datasets.load("synthetic")
+        >>> found = flow.measure(net, net.init(jax.random.key(0), train[0]), train)
+        >>> result = flow.collect({0: found, 5: found})
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     plot.plane_animation(result, frames=2).save(f"{folder}/plane.gif", writer="pillow")

@@ -123,7 +123,7 @@ def test_the_ceilings_that_apply_are_drawn_and_named(full_result):
     def drawn(quantity, estimator, **options):
         ax = plot.information_curves(full_result, quantity, estimator=estimator, **options).axes[0]
         heights = [line.get_ydata()[0] for line in lines(ax, "ceiling")]
-        return heights, [(text.get_text(), text.xycoords.get_ydata()[0]) for text in ax.texts]
+        return heights, [(text.get_text(), text.xy[1]) for text in ax.texts]
 
     def bits(count):
         return pytest.approx(np.log2(count))
