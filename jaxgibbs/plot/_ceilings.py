@@ -30,7 +30,9 @@ def draw(ax: Axes, view: View, quantity: str, *, vertical: bool = False) -> None
         shares_color = all(np.array_equal(each.color, first.color) for each in others)
         style = STYLE | {"color": first.color if shares_color else GREY}
         if view.hue and view.first.layer.size > 1 and all(e.place == first.place for e in others):
-            style |= first.marker | {"markevery": [1]}
+            # Small and pale, so that it does not pass for a measurement.
+            small = 0.7 * first.marker["markersize"]
+            style |= first.marker | {"markevery": [1], "markersize": small, "alpha": 0.6}
         line = (ax.axvline if vertical else ax.axhline)(
             bits, 0, 0.96 if "marker" in style else 1, **style
         )

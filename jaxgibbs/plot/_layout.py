@@ -105,9 +105,11 @@ def finish_grid(figure: Figure, columns: int, title: str, caption: str) -> Figur
 
 def set_title(ax: Axes, subject: str, facts: Iterable[str]) -> None:
     text = "\n".join(line for line in (subject, ", ".join(facts)) if line)
-    size = font(ax)
     # A title may reach a little past its axes, above the tick labels.
-    text = _text.wrap(_text.literal(text), size, size_of(ax)[0] + size)
+    size, room = font(ax), size_of(ax)[0] + font(ax)
+    if size > _FONT and _text.width(text, size) > room:  # smaller type spares the panel a line
+        size = max(_FONT, 0.8 * size)
+    text = _text.wrap(_text.literal(text), size, room)
     _text.restore_names([ax.set_title(text, size=size, pad=_GAP)])
 
 
@@ -171,7 +173,7 @@ def _shrink_into_place(ax: Axes, figure: Figure) -> None:
     place = (cell.get_position(parent) if cell else box).transformed(parent.transSubfigure)
     line = font(ax) * figure.dpi / INCH
     allowed, edge = (
-        np.add(place.extents, [-math.inf, -line, line, 2 * line]),
+        np.add(place.extents, [-math.inf, -line, 0, 2 * line]),
         parent.bbox.padded(-2),
     )
     used: Any = ax.get_tightbbox()

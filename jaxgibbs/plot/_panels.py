@@ -34,7 +34,7 @@ def overview(
 
     The curves are I(X;F), I(Y;F), I(X̄;F), the loss, the accuracy or the root mean squared error,
     each layer's spread, and each diagnostic that is in bits. Those that the result lacks are left
-    out. If it has only one step, the layers' values are drawn against depth.
+    out. If it has only one step, the layers' values are drawn against depth, with no scores.
 
     Args:
         result: a Dataset from `flow.sweep`, `flow.combine` or `flow.collect`.
@@ -71,9 +71,9 @@ def overview(
     layers = whole.at(split=split)
     view = layers.at(estimator=estimator)
     estimated = ["plane", *_values.QUANTITIES] if view.has_classes else ["i_x"]
-    scores = [name for name in ("loss", "accuracy", "rmse") if whole.has(name)][:2]
+    by_depth = _is_by_depth(view)
+    scores = [] if by_depth else list(filter(whole.has, ("loss", "accuracy", "rmse")))[:2]
     names = [*estimated, *scores, *filter(layers.has, diagnostics)]
-    by_depth = hue != "layer" and np.ptp(view.values("step")) == 0
     columns = 2 if len(names) == 4 else min(len(names), 3)
     figure, axes = _layout.grid(len(names), columns, _width(columns))
     of_estimator, of_all = _divided_facts(view)
@@ -141,7 +141,7 @@ def estimator_comparison(
         raise ValueError('Each estimator has its own panels here, so hue cannot be "estimator".')
     views = [layers.at(estimator=name) for name in layers.labels("estimator")]
     rows = ["plane", "i_x", "i_y"] if layers.has_classes else ["i_x"]
-    by_depth = hue != "layer" and np.ptp(layers.values("step")) == 0
+    by_depth = _is_by_depth(layers)
     columns = len(views)
     figure, axes = _layout.grid(len(rows) * columns, columns, _width(columns))
     for column, view in enumerate(views):
@@ -159,6 +159,11 @@ def estimator_comparison(
     _wording.add_keys(axes[0], layers, ["layer"] * (layers.has_classes or not by_depth))
     title = ", ".join(["Information by estimator", *_wording.facts(layers).values()])
     return _layout.finish_grid(figure, columns, title, _wording.caption(layers))
+
+
+def _is_by_depth(view: View) -> bool:
+    """One step would make each curve against the epoch a single point."""
+    return view.hue != "layer" and np.ptp(view.values("step")) == 0
 
 
 def _main_diagnostics(result: xr.Dataset) -> list[str]:

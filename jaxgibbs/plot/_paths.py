@@ -39,7 +39,7 @@ def draw(
             if cell.data.seed.size:
                 parts.append(_joins(ax, cell.data, shading or {"color": color}))
     if view.has("i_y_shuffled"):
-        ax.plot([], [], "x", color=GREY, markersize=5, label="shuffled labels, last epoch")
+        ax.plot([], [], "x--", color=GREY, markersize=5, linewidth=0.9, label="shuffled labels")
     if bottleneck is not None:
         order = np.argsort(np.asarray(bottleneck.i_x))
         x, y = (np.append(0, np.asarray(bits)[order]) for bits in (bottleneck.i_x, bottleneck.i_y))

@@ -80,7 +80,8 @@ def reliability(
         label = _text.literal(f"{appearance.name(name)}: {error:.3f}")
         ax.plot(claimed, observed, color=color, linewidth=1.2, label=label, gid="prediction")
         ax.scatter(claimed, observed, s=3 + 120 * share, color=color, alpha=0.6, clip_on=False)
-    ax.set(xlim=(0, 1), ylim=(0, 1))
+    # A little past 1, so that the large marker of the surest bin stays clear of the title.
+    ax.set(xlim=(0, 1.04), ylim=(0, 1.04))
     ax.set_xlabel("confidence" if of_classes else "level of the central interval")
     ax.set_ylabel("accuracy" if of_classes else "share of targets inside")
     panel.finish("Reliability of the predictions", [], "calibration error", legend=legend)
