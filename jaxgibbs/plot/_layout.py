@@ -41,7 +41,8 @@ class Panel:
         from matplotlib.transforms import offset_copy
 
         ax, figure = self.ax, self.figure
-        set_title(ax, subject, facts)
+        # A colour bar takes its room from the axes, which end up narrower than they are now.
+        set_title(ax, subject, facts, overhang=-2 * font(ax) * bool(ax.child_axes))
         width, height = size_of(ax)
         height -= _height(ax.title)
         below = 0.0
@@ -57,11 +58,13 @@ class Panel:
             below = _height(made) + _GAP
         if self._is_ours:
             _fit_height(figure, [[ax]], self._height, below)
-        elif (legend or ax.child_axes) and not _is_laid_out(ax, figure):
+            return figure
+        height -= below + font(ax)
+        _finish_labels(ax, height)
+        if (legend or ax.child_axes) and not _is_laid_out(ax, figure):
             _shrink_into_place(ax, figure)
-            _notes.arrange(ax, *size_of(ax))
-        else:
-            _notes.arrange(ax, width, height - below)
+            width, height = size_of(ax)
+        _notes.arrange(ax, width, height)
         return figure
 
 
@@ -72,7 +75,8 @@ def grid(
     import matplotlib.pyplot as plt
 
     rows = math.ceil(count / columns)
-    size = width / INCH, 1.3 * rows * height / INCH + 0.26 * (rows - 1)
+    # Until `_fit_height` knows the titles, this leaves the axes about their final height.
+    size = width / INCH, 1.3 * (rows + 0.2 * (rows - 1)) * height / INCH
     figure = plt.figure(figsize=size, dpi=_DPI, layout="constrained")
     cells = figure.add_gridspec(rows, columns)
     axes = [figure.add_subplot(cells[index]) for index in range(count)]
@@ -103,21 +107,21 @@ def finish_grid(figure: Figure, columns: int, title: str, caption: str) -> Figur
     return figure
 
 
-def set_title(ax: Axes, subject: str, facts: Iterable[str]) -> None:
+def set_title(ax: Axes, subject: str, facts: Iterable[str], overhang: float = _FONT) -> None:
+    """The title wraps where it would be more than `overhang` wider than the axes."""
     text = "\n".join(line for line in (subject, ", ".join(facts)) if line)
-    # A title may reach a little past its axes, above the tick labels.
-    size, room = font(ax), size_of(ax)[0] + font(ax)
+    size, room = font(ax), size_of(ax)[0] + overhang
     if size > _FONT and _text.width(text, size) > room:  # smaller type spares the panel a line
         size = max(_FONT, 0.8 * size)
     text = _text.wrap(_text.literal(text), size, room)
     _text.restore_names([ax.set_title(text, size=size, pad=_GAP)])
 
 
-def set_labels(ax: Axes, x: str, y: str) -> None:
-    width, height = size_of(ax)
-    ax.set_xlabel(_text.wrap(x, font(ax), width))
-    ax.set_ylabel(_text.wrap(y, font(ax), height + font(ax)))
-    _text.restore_names([ax.xaxis.label, ax.yaxis.label])
+def _finish_labels(ax: Axes, height: float) -> None:
+    """The label of the y axis may reach a little past axes of this height, on both sides."""
+    label = ax.yaxis.label
+    label.set_text(_text.wrap(label.get_text(), font(ax), height + 3.5 * font(ax)))
+    _text.restore_names([ax.xaxis.label, label])
 
 
 def font(ax: Axes) -> float:
@@ -151,6 +155,7 @@ def _fit_height(figure: Figure, rows: Sequence[Sequence[Axes]], each: float, ext
     """The figure grows with its titles and legend, so that the axes keep their height."""
     for row in rows:
         for ax in row:
+            _finish_labels(ax, each)
             _notes.arrange(ax, size_of(ax)[0], each)
         extra += max(_height(ax.title) for ax in row) + max(map(_drop, row)) + 3 * _GAP
     figure.set_figheight((len(rows) * each + extra) / INCH)

@@ -44,8 +44,8 @@ def against_epoch(ax: Axes, view: View, name: str, axis: str, *, ceilings: bool 
     _scales.set_values(ax, view.values(name), log=_is_logarithmic(view, name))
     if ceilings:
         _ceilings.draw(ax, view, name)
-    _layout.set_labels(
-        ax, _text.literal(view.appearance.name("epoch")), _wording.axis_label(view, name)
+    ax.set(
+        xlabel=_text.literal(view.appearance.name("epoch")), ylabel=_wording.axis_label(view, name)
     )
 
 
@@ -76,8 +76,8 @@ def against_depth(ax: Axes, view: View, name: str, *, ceilings: bool = False) ->
     _scales.set_values(ax, view.values(name), log=_is_logarithmic(view, name))
     ax.set_xlim(0.5, view.first.layer.size + 0.5)
     _name_layers(ax, _wording.names(view, "layer"))
-    _layout.set_labels(
-        ax, _text.literal(view.appearance.name("layer")), _wording.axis_label(view, name)
+    ax.set(
+        xlabel=_text.literal(view.appearance.name("layer")), ylabel=_wording.axis_label(view, name)
     )
 
 

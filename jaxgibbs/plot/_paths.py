@@ -51,7 +51,7 @@ def draw(
     if colorbar and shading:
         _colorbar(ax, view, shading)
     ax.ticklabel_format(useOffset=False)
-    _layout.set_labels(ax, _wording.axis_label(view, "i_x"), _wording.axis_label(view, "i_y"))
+    ax.set(xlabel=_wording.axis_label(view, "i_x"), ylabel=_wording.axis_label(view, "i_y"))
 
     def show(epoch: float) -> None:
         for part in parts:

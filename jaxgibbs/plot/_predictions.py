@@ -168,7 +168,7 @@ def regression_band(
         ax.fill_between(x[order], mean - reach, mean + reach, label=label(name), **style)
     if data is not None:
         ax.scatter(inputs[:, 0], targets[:, output], s=4, color=of_data[0], label=label("data"))
-    _layout.set_labels(ax, label("input"), label("output", f"output {output}" * (outputs > 1)))
+    ax.set(xlabel=label("input"), ylabel=label("output", f"output {output}" * (outputs > 1)))
     return panel.finish("Predictions", [], f"{100 * level:g}% intervals", legend=legend)
 
 

@@ -53,8 +53,8 @@ def assert_well_laid_out(figure, least_inches):
         for group in (ax.texts, ticks):
             assert not any(box(a).overlaps(box(b)) for a, b in itertools.combinations(group, 2))
     assert legends
-    assert all(is_inside(part, figure.bbox) for part in parts)
-    assert not any(a.overlaps(b) for a, b in itertools.combinations(parts, 2))
+    assert [part for part in parts if not is_inside(part, figure.bbox)] == []
+    assert [(a, b) for a, b in itertools.combinations(parts, 2) if a.overlaps(b)] == []
     assert min(text.get_size() for text in figure.findobj(Text) if text.get_text()) >= 6.5
 
 
@@ -93,6 +93,13 @@ def test_a_users_figure_keeps_its_size_and_has_room_for_the_legend(result, layou
     assert_well_laid_out(figure, 0.8)
     assert figure.get_size_inches().tolist() == [7, 3]
     assert "of 20 keys shown" in right.get_legend().get_title().get_text()
+
+
+def test_a_legend_can_be_left_out_which_leaves_the_axes_in_place(result):
+    ax = plt.subplots()[1]
+    before = ax.get_position().bounds
+    plot.loss_curves(result, legend=False, ax=ax)
+    assert (ax.get_legend(), ax.get_position().bounds) == (None, before)
 
 
 def test_epochs_over_many_decades_have_ticks_that_stay_apart(result):
