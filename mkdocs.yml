@@ -38,6 +38,8 @@ nav:
       - figures.md
       - studies.md
       - models.md
+      - layers.md
+      - continuous.md
       - tasks.md
       - data.md
       - streams.md

@@ -87,10 +87,46 @@ def linear(name: str, options: Options) -> Row:
     return Row(f"{examples:,} x {UNITS}", operations, data[0].nbytes, ours, others)
 
 
+def correlated(examples: int, side: int) -> list[np.ndarray]:
+    a, noise = np.random.default_rng(0).standard_normal((2, examples, side), np.float32)
+    return [a, 0.6 * a + 0.8 * noise]
+
+
+def ksg(examples: int, side: int, options: Options) -> Row:
+    data = correlated(options.choose(cpu=examples, accelerator=examples, tiny=300), side)
+    others = {
+        f"SciPy's k-d tree, on {words}": Way(
+            lambda workers=workers: functools.partial(with_numpy.ksg, *data, workers)
+        )
+        for words, workers in [("one core", 1), ("all cores", -1)]
+    }
+    ours = answering(lambda: information.ksg(*data))
+    return Row(f"{len(data[0]):,} x {side} a side", 0, 2 * data[0].nbytes, ours, others)
+
+
+def mutual(options: Options) -> Row:
+    a, b = correlated(options.choose(cpu=10_000, accelerator=10_000, tiny=100), 25)
+    # Neither linear nor weak, so that the network trains for long.
+    ours = functools.partial(information.mutual, jax.random.key(0), a, a**2 + b)
+    return Row(f"{len(a):,} x 25 a side", 0, 2 * a.nbytes, ours)
+
+
+def linear_probe(options: Options) -> Row:
+    data = relu_layer((options.choose(cpu=10_000, accelerator=60_000, tiny=300),), 0.2)
+    others = {"scikit-learn": Way(lambda: with_numpy.cross_validated_probe(*data))}
+    ours = functools.partial(information.linear_probe, *data)
+    return Row(f"{len(data[0]):,} x {UNITS}", 0, data[0].nbytes, ours, others)
+
+
 ROWS = {
     "gibbs": gibbs,
     **{f"kde-{kind}": functools.partial(kde, kind) for kind in KDE_LAYERS},
     "noisy_channel": noisy_channel,
+    "ksg": functools.partial(ksg, 10_000, 5),
+    "ksg-narrow": functools.partial(ksg, 10_000, 1),
+    "ksg-long": functools.partial(ksg, 100_000, 3),
+    "mutual": mutual,
+    "linear_probe": linear_probe,
     **{
         name: functools.partial(linear, name)
         for name in ("binned", "adaptive_binned", "matrix_renyi", "correlations")

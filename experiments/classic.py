@@ -1,6 +1,6 @@
 """Shwartz-Ziv & Tishby's information plane, with tanh and with ReLU as Saxe et al. compare them.
 
-`--patterns` names a .npz archive with their 4,096 patterns of 12 bits as `x`, and the labels as `y`.
+`--patterns` names a .npz archive with their 4,096 patterns of 12 bits as `x`, and labels as `y`.
 """
 
 import functools
@@ -11,6 +11,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import optax
 import xarray as xr
+from matplotlib.figure import Figure
 
 from common import records, training
 from common.options import Options, Size, parse
@@ -48,7 +49,41 @@ def swept(options: Options, name: str, size: Size, x: np.ndarray, y: np.ndarray)
     )
 
 
+def draw(results: dict[str, xr.Dataset]) -> Figure:
+    figure, grid = plt.subplots(2, 3, figsize=(12, 7), layout="constrained")
+    labels = {"i_x": "I(X;T)", "i_y": "I(Y;T)", "ratio": "gradient's mean / its spread"}
+    for (name, result), (*planes, gradients) in zip(results.items(), grid, strict=True):
+        shown: dict[str, Any] = {"labels": labels, "legend": False}
+        for estimator, ax in zip(ESTIMATORS, planes, strict=True):
+            plot.information_plane(result, estimator=estimator, join_layers=True, **shown, ax=ax)
+            ax.set_title(f"{name}, {estimator}")
+        plot.diagnostic_curves(result, "ratio", split="train", **shown, ax=gradients)
+        gradients.axhline(1, color="0.5", linestyle=":")
+        gradients.set(title=f"{name}, the weights into each layer", yscale="log")
+    records.share_legend(figure, grid[:, 0])
+    return figure
+
+
+def with_ratio(result: xr.Dataset) -> xr.Dataset:
+    """The gradient's signal over its noise, for the weights that feed each hidden layer."""
+    ratio = (result.gradient_mean / result.gradient_spread).isel(gradient_part=slice(-1))
+    return result.assign(ratio=ratio.drop_vars("gradient_part").rename(gradient_part="layer"))
+
+
+def values(result: xr.Dataset) -> xr.Dataset:
+    kept = result[["i_x", "i_y"]].sel(split="all", drop=True)
+    train = result.sel(split="train", drop=True)
+    kept["fall"] = kept.i_x.cumulative("step").max() - kept.i_x
+    peak = train.ratio.cumulative("step").max()
+    return kept.assign(accuracy=train.accuracy, last_ratio=train.ratio, peak_ratio=peak)
+
+
 options = parse(__doc__)
-data = np.load(options.patterns)
-size = options.size(paper=(50, 10_000))
-results = {name: swept(options, name, size, data["x"].astype("f"), data["y"]) for name in ("tanh", "relu")}
+if options.patterns is None:
+    print("The classic plane is left out. To run it, give its data as --patterns.")
+else:
+    data, size = np.load(options.patterns), options.size(paper=(50, 10_000))
+    x, y = data["x"].astype(np.float32), data["y"]
+    results = {name: with_ratio(swept(options, name, size, x, y)) for name in ("tanh", "relu")}
+    records.save_figure(options, "classic", draw(results), "12-10-7-5-4-3-2", size)
+    records.save_curves(options, "classic", {name: values(each) for name, each in results.items()})

@@ -1,11 +1,11 @@
-"""Judges both papers' claims from the experiments' tables, and writes verdicts.md beside them."""
+"""Judges the papers' claims from the experiments' tables, and writes verdicts.md beside them."""
 
 import collections
 import re
 import sys
 import textwrap
 
-from claims import activations, estimators, flow, generalization, judge, multiscale
+from claims import activations, classic, estimators, flow, generalization, judge, multiscale, scale
 from common.options import parse
 
 PAPERS = {
@@ -19,6 +19,8 @@ PAPERS = {
         generalization.claims,
     ],
     "Our controls on generalisation": [generalization.controls],
+    "Our controls on scale": [scale.claims],
+    "Shwartz-Ziv & Tishby, and Saxe et al.": [classic.claims],
     "Asadi & Abbe": [multiscale.theorems, multiscale.teacher_student],
 }
 INTRODUCTION = """\
@@ -60,6 +62,7 @@ try:
     claims = {name: [c for each in topics for c in each(folder)] for name, topics in PAPERS.items()}
 except FileNotFoundError as error:
     sys.exit(f"{error.filename} is missing. Run experiments/run_all.py with the same options.")
+claims = {paper: found for paper, found in claims.items() if found}
 parts = [INTRODUCTION]
 for paper, found in claims.items():
     parts.append(table(f"{paper} | verdict | cases", [summary(claim) for claim in found]))

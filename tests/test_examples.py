@@ -56,6 +56,7 @@ COMPARED = {
     "kde-compact": ["PyTorch in float64"],
     "kde-remote": ["PyTorch in float64"],
     "binned": ["NumPy"],
+    "ksg-narrow": ["SciPy's k-d tree, on one core"],
     **{name: [] for name in ("noisy_channel", "matrix_renyi", "discrete-uneven", "gaussian")},
     **{name: [] for name in ("laplace-dense", "laplace-kernel", "laplace-transformer")},
 }

@@ -38,6 +38,9 @@ def test_one_command_runs_them_all_and_goes_on_where_it_stopped(tmp_path):
     arrays = {"x": x, "y": np.sin(x).sum(axis=1), "test_rows": np.arange(6).reshape(2, 3)}
     sets = ["concrete", "energy", "yacht"]
     np.savez(quick[-1], **{f"{name}_{kind}": a for name in sets for kind, a in arrays.items()})
+    patterns = np.random.default_rng(0).integers(2, size=(40, 12))
+    np.savez(tmp_path / "patterns.npz", x=patterns, y=patterns[:, 0])
+    quick += ["--patterns", tmp_path / "patterns.npz"]
     started = re.findall(r"^== (\w+)$", run("run_all", *quick), re.M)
     scripts = {path.stem for path in (ROOT / "experiments").glob("*.py")}
     assert {*started, "run_all"} == scripts

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from claims.judge import Claim, by_seed, judge
+from claims.judge import Case, Claim, Test, by_seed, judge
 
 # Bits that I(X;T) must fall from its peak, and the training accuracy of a seed that counts.
 COMPRESSED, FITTED = 0.5, 0.9
@@ -18,14 +19,14 @@ def claims(folder: Path) -> Iterator[Claim]:
     table = pd.read_csv(folder / "classic-seeds.csv")
     of = functools.partial(by_seed, table)
     run = (
-        f"[The classic plane](classic.png), {table.epoch.max():g} epochs. Seeds count if they reach "
-        f"{FITTED:.0%} training accuracy."
+        f"[The classic plane](classic.png), {table.epoch.max():g} epochs. Seeds count if they "
+        f"reach {FITTED:.0%} training accuracy."
     )
     fall = f"How far I(X;T) ends below its peak. A fall of {COMPRESSED} bits is compression."
 
-    def judged(name: str, paper: str, values: object, test: object, network: str, **options: bool):
+    def judged(name: str, paper: str, values: Any, test: Test, network: str, **more: Any) -> Case:
         fitted = of("accuracy", network=network, estimator="bins").hidden_1.to_numpy() > FITTED
-        return judge(name, paper, values, test, reached=fitted, seen="too few fit", **options)
+        return judge(name, paper, values, test, reached=fitted, seen="too few fit", **more)
 
     yield Claim(
         "With tanh, the last hidden layer compresses",
@@ -59,14 +60,17 @@ def claims(folder: Path) -> Iterator[Claim]:
     )
     yield Claim(
         "The gradients drift at first, and then diffuse",
-        f"{run} The ratio of the gradient's mean to its spread over batches, averaged over the hidden "
-        "layers: its greatest value, and its last.",
+        f"{run} The ratio of the gradient's mean to its spread over batches, averaged over the "
+        "hidden layers: its greatest value, and its last.",
         [
             judged(
                 network,
                 "above 1, below 1",
                 pd.concat(
-                    [of(f"{when}_ratio", network=network, estimator="bins").mean(axis=1) for when in ("peak", "last")],
+                    [
+                        of(f"{when}_ratio", network=network, estimator="bins").mean(axis=1)
+                        for when in ("peak", "last")
+                    ],
                     axis=1,
                 ),
                 lambda ratios: ratios[0] > 1 > ratios[1],

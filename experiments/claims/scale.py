@@ -1,13 +1,14 @@
 """Which of Lan & Barner's findings on MLP4 survive once the layers' scale is taken out."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from claims.judge import TIE, Claim, by_seed, judge, never_falls, never_rises
+from claims.judge import TIE, Case, Claim, Test, by_seed, judge, never_falls, never_rises
 
 _MEASURES = {"gibbs": "at temperature 1", "scale-free": "with the spread as temperature"}
 
@@ -17,7 +18,7 @@ def claims(folder: Path) -> Iterator[Claim]:
     run = f"[MLP4 on MNIST](scale.png), after {table.epoch.max():g} epochs."
     of = functools.partial(by_seed, table)
 
-    def cases(paper: str, values: functools.partial, test: object) -> list:
+    def cases(paper: str, values: Callable[..., Any], test: Test) -> list[Case]:
         return [
             judge(words, paper, values(estimator=name), test, control=name == "gibbs")
             for name, words in _MEASURES.items()
@@ -28,7 +29,9 @@ def claims(folder: Path) -> Iterator[Claim]:
         return np.column_stack([each.hidden_1 for each in ends])
 
     def greatest_rises(estimator: str) -> np.ndarray:
-        return np.stack([np.diff(of(q, estimator=estimator)).max(axis=1) for q in ("i_x", "i_y")], 1)
+        return np.stack(
+            [np.diff(of(q, estimator=estimator)).max(axis=1) for q in ("i_x", "i_y")], 1
+        )
 
     yield Claim(
         "Without scale, I(X;F1) rises through training",

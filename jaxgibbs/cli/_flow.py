@@ -10,7 +10,7 @@ import jax
 import optax
 import typer
 
-from jaxgibbs import flow, networks
+from jaxgibbs import flow, information, networks
 from jaxgibbs.cli import _choices, _data, _estimators, _output, _table
 from jaxgibbs.cli._choices import Activation, Initializer, Optimizer
 
@@ -65,6 +65,9 @@ def flow_command(
         bool | None,
         typer.Option(help="Measure shuffled labels too.", show_default="unless only gibbs"),
     ] = None,
+    probe: Annotated[
+        bool, typer.Option("--probe", help="Bound each layer's I(Y;T) with a linear probe too.")
+    ] = False,
     measure_examples: Annotated[
         int | None,
         typer.Option(help="Measure on this many of each split.", show_default="all", min=1),
@@ -174,6 +177,7 @@ def flow_command(
             splits={name: _data.subset(split, measure_examples) for name, split in splits.items()},
             estimators=estimators,
             baseline=baseline,
+            diagnostics={"probe": information.linear_probe} if probe else None,
             measure_at=None if log_steps is None else flow.log_steps(last_step, log_steps),
             checkpoint=checkpoint,
             trust_checkpoint=trust_checkpoint,

@@ -93,5 +93,5 @@ def save_figure(draw: Callable[[], Any], path: Path) -> None:
 def console() -> rich.console.Console:
     console = rich.console.Console(highlight=False, markup=False, emoji=False)
     # A narrow terminal should wrap the lines, not cut the numbers.
-    console.width = max(console.width, 100)
+    console.width = max(console.width, 120)
     return console

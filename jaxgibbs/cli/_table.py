@@ -10,6 +10,12 @@ from jaxgibbs.cli import _output
 
 # A mean this close to its ceiling is marked.
 _SHARE_OF_CEILING = 0.99
+_CEILINGS = {
+    "i_x": "i_x_ceiling",
+    "i_y": "i_y_ceiling",
+    "i_y_shuffled": "i_y_ceiling",
+    "probe_i_y": "h_y",
+}
 
 
 def print_summary(result: Any) -> None:
@@ -76,6 +82,8 @@ def _table(result: Any) -> tuple[rich.table.Table, bool]:
     columns = {"i_x": "I(X;F)", "i_y": "I(Y;F)", "i_xbar": "I(Xbar;F)"}
     if "i_y_shuffled" in result:
         columns["i_y_shuffled"] = "shuffled I(Y;F)"
+    own = {"spread": "spread", "probe_i_y": "probe I(Y;T)"}
+    columns |= {name: heading for name, heading in own.items() if name in result}
     table = rich.table.Table("split", "layer", box=rich.box.SIMPLE_HEAD, pad_edge=False)
     table.title, table.title_justify = result.estimator.item(), "left"
     table.add_column("units", justify="right")
@@ -92,8 +100,9 @@ def _table(result: Any) -> tuple[rich.table.Table, bool]:
 
 
 def _at_ceiling(row: Any, name: str) -> bool:
-    ceiling = row.i_y_ceiling if name.startswith("i_y") else row.i_x_ceiling
-    return name != "i_xbar" and bool(row[name].values.mean() >= _SHARE_OF_CEILING * ceiling)
+    return name in _CEILINGS and bool(
+        row[name].values.mean() >= _SHARE_OF_CEILING * row[_CEILINGS[name]]
+    )
 
 
 def _cell(by_seed: Any) -> str:

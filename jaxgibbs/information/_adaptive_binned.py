@@ -1,10 +1,10 @@
 """Bins of equal count (Chelombiev et al. 2019)."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxgibbs._core import _checks
 from jaxgibbs._core._guard import Require, guarded
@@ -18,9 +18,12 @@ _MOST_BINS = 2**15  # its square must fit in an int32
 
 @at_most(lambda examples, units, options: units * math.log2(options["bins"]))
 def adaptive_binned(
-    activations: Any, labels: Any, *, num_classes: int | None = None, bins: int = 30
+    activations: ArrayLike, labels: ArrayLike, *, num_classes: int | None = None, bins: int = 30
 ) -> Information:
-    """As `binned`, with edges at the quantiles of the layer's distinct values, in bits.
+    """The information in a layer whose activations are put in equally full bins, in bits.
+
+    As in `binned`, `I(X;F) = H(B)` and `I(Y;F) = H(B) - H(B|Y)` for the whole row of bins B. The
+    edges are quantiles of the layer's distinct values (Chelombiev et al. 2019).
 
     The values of all units are pooled, and one that repeats, such as a ReLU's zero, counts once.
     No increasing map of the activations changes the result.
@@ -29,7 +32,10 @@ def adaptive_binned(
         activations: (examples, ...), finite.
         labels: as in `gibbs`.
         num_classes: needed only when the labels are traced.
-        bins: how many. Each holds the same number of distinct values, give or take one.
+        bins: the number of bins. Each holds the same number of distinct values, give or take one.
+
+    Returns:
+        An `Information` of I(X;F), I(Y;F) and their difference.
 
     Examples:
         >>> found = adaptive_binned([1, 2, 3, 1000], [0, 0, 1, 1], bins=2)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxgibbs._core import _checks, _reals
 from jaxgibbs._core._guard import Require, guarded
@@ -26,8 +27,8 @@ def _limit(examples: int, units: int, options: Mapping[str, Any]) -> float:
 
 @at_most(_limit)
 def binned(
-    activations: Any,
-    labels: Any,
+    activations: ArrayLike,
+    labels: ArrayLike,
     *,
     num_classes: int | None = None,
     width: Any = None,
@@ -47,6 +48,9 @@ def binned(
         width: makes the bins `floor(activations / width)`, without end.
         bins: in place of `width`, how many bins span the range; 30 by default.
         range: `(low, high)` for `bins`; by default the layer's least and greatest value.
+
+    Returns:
+        An `Information` of I(X;F), I(Y;F) and their difference.
 
     Raises:
         ValueError: for an activation outside `range`, since none is clipped. Under a trace the

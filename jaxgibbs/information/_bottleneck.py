@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import entr
+from jax.typing import ArrayLike
 
 from jaxgibbs._core import _checks, _elementary, _memory, _reals
 from jaxgibbs._core._guard import Require, guarded
@@ -32,7 +33,11 @@ class BottleneckCurve(NamedTuple):
 
 
 def bottleneck_curve(
-    joint: Any, betas: Any = None, *, clusters: int | None = None, iterations: int = 2000
+    joint: ArrayLike,
+    betas: ArrayLike | None = None,
+    *,
+    clusters: int | None = None,
+    iterations: int = 2000,
 ) -> BottleneckCurve:
     """Minimises `I(X;F) - beta I(Y;F)` over channels P(F|X), by the Blahut-Arimoto iteration.
 
@@ -41,10 +46,13 @@ def bottleneck_curve(
 
     Args:
         joint: (values of X, values of Y), probabilities or counts.
-        betas: positive; by default 50 from 1 to 1,000, closest together near 1.
+        betas: positive numbers. By default there are 50 from 1 to 1,000, closest together near 1.
         clusters: how many values F has. As many as X suffice; by default that, up to 128
             or twice the values of Y, whichever is more.
-        iterations: the most for one beta.
+        iterations: the most steps that one beta is given.
+
+    Returns:
+        A `BottleneckCurve`, with one point for each beta.
 
     Examples:
         The label is one of the input's two bits, so the curve turns at (1, 1):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxgibbs._core import _checks, _labels, _sums
 from jaxgibbs._core._guard import Require, guarded
@@ -48,8 +49,8 @@ def at_most(limit: Limit) -> Callable[[Function], Function]:
 
 
 def ceilings(
-    activations: Any,
-    labels: Any,
+    activations: ArrayLike,
+    labels: ArrayLike,
     *,
     estimator: Estimator | None = None,
     num_classes: int | None = None,
@@ -67,15 +68,18 @@ def ceilings(
             limited by the examples alone.
         num_classes: needed only when the labels are traced.
 
+    Returns:
+        The `Ceilings`.
+
     Examples:
         >>> from jaxgibbs.information import gibbs
         >>> [float(bits) for bits in ceilings(jnp.ones((8, 4)), [0, 1] * 4, estimator=gibbs)]
         [3.0, 2.0, 1.0, 2.0, 1.0]
     """
-    activations = _checks.real_rows(activations, "activations")
+    rows = _checks.real_rows(activations, "activations")
     indices, num_classes = _arguments.labels_and_classes(labels, num_classes)
-    _checks.same_length(activations, indices, "activations")
-    units = math.prod(activations.shape[1:])
+    _checks.same_length(rows, indices, "activations")
+    units = math.prod(rows.shape[1:])
     limit = own_limit(estimator, len(indices), units)
     return _ceilings(indices, units, limit, num_classes=num_classes)
 

@@ -1,10 +1,11 @@
 """How alike two examples' activations are (Lan & Barner, equations 6 to 8)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxgibbs._core import _memory, _sums
 from jaxgibbs._core._guard import Require, guarded
@@ -26,10 +27,16 @@ class Correlations(NamedTuple):
     different: jax.Array
 
 
-def correlation_matrix(activations: Any) -> jax.Array:
-    """The correlation of each pair of examples across the units, (examples, examples).
+def correlation_matrix(activations: ArrayLike) -> jax.Array:
+    """The correlation of each pair of examples across the units (Lan & Barner, equation 6).
 
     An example whose units are all equal has no correlation, so its row and column are NaN.
+
+    Args:
+        activations: (examples, ...), finite. All axes but the first are flattened into units.
+
+    Returns:
+        Pearson's correlations, of shape (examples, examples).
 
     Examples:
         >>> correlation_matrix([[1, 2, 3], [6, 4, 2]]).round(3).tolist()
@@ -45,7 +52,11 @@ def correlation_matrix(activations: Any) -> jax.Array:
 
 
 def correlations(
-    activations: Any, labels: Any, *, num_classes: int | None = None, absolute: bool = False
+    activations: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_classes: int | None = None,
+    absolute: bool = False,
 ) -> Correlations:
     """The means of `correlation_matrix` over same-label and different-label pairs.
 
@@ -58,6 +69,9 @@ def correlations(
         num_classes: needed only when the labels are traced.
         absolute: whether to average magnitudes, as the paper's matrices show them. The time is
             then quadratic.
+
+    Returns:
+        The `Correlations` of `same`-label and of `different`-label pairs.
 
     Examples:
         >>> [round(float(r), 3) for r in correlations([[1, 2], [0, 5], [3, 1]], [0, 0, 1])]

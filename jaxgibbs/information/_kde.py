@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import jax
+from jax.typing import ArrayLike
 
 from jaxgibbs._core import _reals
 from jaxgibbs._core._guard import Require, guarded
@@ -11,11 +12,11 @@ from jaxgibbs.information._estimator import Information, from_neighbors
 
 
 def kde(
-    activations: Any,
-    labels: Any,
+    activations: ArrayLike,
+    labels: ArrayLike,
     *,
     num_classes: int | None = None,
-    variance: Any = 0.1,
+    variance: ArrayLike = 0.1,
     bound: Literal["upper", "lower"] = "upper",
 ) -> Information:
     """A bound on the information in a layer plus Gaussian noise, in bits.
@@ -24,14 +25,18 @@ def kde(
 
     I(X;F) is at most `S(variance)` and at least `S(4 variance)`. I(Xbar;F) is the same within each
     class, weighted by class frequency. I(Y;F) is their difference, which bounds nothing and can be
-    negative. Time is quadratic in the examples, and memory is linear.
+    negative. Time is quadratic in the examples, and memory is linear. Reference: Kolchinsky &
+    Tracey (2017).
 
     Args:
         activations: (examples, ...), finite.
         labels: as in `gibbs`.
         num_classes: needed only when the labels are traced.
-        variance: of the noise on each unit.
-        bound: which of the two.
+        variance: the variance of the noise on each unit.
+        bound: `"upper"` or `"lower"`.
+
+    Returns:
+        An `Information` of I(X;F), I(Y;F) and their difference.
 
     Examples:
         >>> [round(float(bits), 3) for bits in kde([0, 0, 5, 10], [0, 0, 1, 1])]

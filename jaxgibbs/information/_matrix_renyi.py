@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxgibbs import discrete
 from jaxgibbs._core import _blas, _checks, _lapack, _memory, _reals, _sums
@@ -26,8 +27,8 @@ def _block_length(examples: int, block_size: Any) -> int:
 
 @at_most(lambda n, units, options: math.log2(_block_length(n, options["block_size"])))
 def matrix_renyi(
-    activations: Any,
-    labels: Any,
+    activations: ArrayLike,
+    labels: ArrayLike,
     *,
     num_classes: int | None = None,
     order: Any = 1.0,
@@ -43,15 +44,19 @@ def matrix_renyi(
 
     The cost is cubic, so these are averaged over blocks of examples. Blocks are dealt from one
     fixed shuffle, with each class spread evenly over them, so the data may be sorted. Every block
-    is full, so where the examples do not divide evenly, some are in two blocks.
+    is full, so where the examples do not divide evenly, some are in two blocks. Reference: Yu et
+    al. (2019).
 
     Args:
         activations: (examples, ...), finite.
         labels: as in `gibbs`.
         num_classes: needed only when the labels are traced.
-        order: of the entropy; 1 is Shannon's. At other orders I(Y;F) need not lie in [0, H(Y)].
-        width: of the kernel; by default the median distance within each block.
+        order: the entropy's order. 1 is Shannon's, and at any other I(Y;F) can leave [0, H(Y)].
+        width: the kernel's width. By default it is the median distance within each block.
         block_size: the examples in a block, if there are that many. I(X;F) grows with it.
+
+    Returns:
+        An `Information` of I(X;F), I(Y;F) and their difference.
 
     Raises:
         IllConditionedError: if rounding leaves over 0.01 bits in doubt, as at some orders below 1.

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxgibbs._core import _checks, _reals
 from jaxgibbs._core._guard import Require, guarded
@@ -14,27 +15,32 @@ _DEFAULT_TOTAL_DRAWS = 4096
 
 
 def noisy_channel(
-    activations: Any,
-    labels: Any,
+    activations: ArrayLike,
+    labels: ArrayLike,
     *,
     key: jax.Array,
     num_classes: int | None = None,
-    variance: Any = 0.1,
+    variance: ArrayLike = 0.1,
     draws: int | None = None,
 ) -> Information:
     """The information in a layer T plus Gaussian noise Z, in bits: `I(X;F) = h(T + Z) - h(Z)`.
 
     It is an unbiased estimate of the number that `kde` bounds. Each draw of noise is used with both
     signs, and for both entropies, so that most of its effect cancels. What remains can make a value
-    near zero negative. Time is quadratic in the examples, and memory is linear.
+    near zero negative. Time is quadratic in the examples, and memory is linear. Reference:
+    Goldfeld et al. (2019).
 
     Args:
         activations: (examples, ...), finite.
         labels: as in `gibbs`.
-        key: for the noise. A sweep supplies it.
+        key: draws the noise. A sweep supplies it.
         num_classes: needed only when the labels are traced.
-        variance: of the noise on each unit.
-        draws: of noise for each example. By default, the fewest that make 4,096 in all.
+        variance: the variance of the noise on each unit.
+        draws: how often noise is drawn for each example. By default, the fewest times that make
+            4,096 draws in all.
+
+    Returns:
+        An `Information` of I(X;F), I(Y;F) and their difference.
 
     Examples:
         >>> found = noisy_channel([0, 0, 5, 10], [0, 0, 1, 1], key=jax.random.key(0))

@@ -1,9 +1,10 @@
 """What a dense layer's weights must satisfy for i.i.d. units (Lan & Barner, appendices A and B)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxgibbs._core import _checks, _reals, _sums
 from jaxgibbs._core._guard import Require, guarded
@@ -30,13 +31,18 @@ class WeightConditions(NamedTuple):
     mean_gap: jax.Array
 
 
-def weight_conditions(inputs: Any, kernel: Any, bias: Any = None) -> WeightConditions:
+def weight_conditions(
+    inputs: ArrayLike, kernel: ArrayLike, bias: ArrayLike | None = None
+) -> WeightConditions:
     """Tests the layer `inputs @ kernel + bias` against the conditions for i.i.d. units.
 
     Args:
         inputs: (examples, ...), the activations that the layer reads. Only their mean is used.
         kernel: (inputs, units), as Flax holds it. Transpose PyTorch's.
         bias: (units,), or None for zeros.
+
+    Returns:
+        The `WeightConditions`, whose fields give the formulas.
 
     Examples:
         Orthogonal weights, with biases that make up for their sums:

@@ -277,6 +277,8 @@ def test_a_checkpoint_of_each_format_opens_whole_and_goes_on(version, tmp_path):
     stored, again = flow.load(folder / "result.nc"), resume(epochs=2)
     xr.testing.assert_equal(again.drop_vars(again.variables.keys() - stored.variables), stored)
     found, fresh = resume(), small_sweep(**EVERYTHING)
+    if version < 4:
+        fresh["spread"] = fresh.spread.where(fresh.step > stored.step[-1])
     xr.testing.assert_allclose(*(each.sel(estimator="gibbs") for each in (found, fresh)), atol=1e-4)
     xr.testing.assert_equal(resume(trust_checkpoint=False), found)
 

@@ -55,6 +55,7 @@ def test_without_classes_only_the_input_is_measured():
     assert [ax.get_ylabel() for ax in plot.overview(result).axes][1:] == [
         "negative log-likelihood (nats)",
         "rmse",
+        "spread",
     ]
     assert plot.estimator_comparison(result).axes
     with pytest.raises(ValueError, match="without classes"):

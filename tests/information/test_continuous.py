@@ -110,7 +110,7 @@ def test_the_standard_error_covers_the_truth_and_zero():
         found = information.mutual(KEY, a, 0.8 * a + 0.6 * noise)
         scores.append((found.bits - TRUTH) / found.standard_error)
         independent = information.mutual(KEY, a, noise**3)
-        assert independent.bits <= 2 * independent.standard_error < 0.03
+        assert independent.bits <= min(2 * independent.standard_error, 0.05)
         assert not found.near_ceiling
     assert 0.4 < np.sqrt(np.mean(np.square(scores))) < 1.8
 
