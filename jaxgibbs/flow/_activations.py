@@ -19,7 +19,7 @@ from jaxgibbs.flow._measure import measure
 from jaxgibbs.flow._measurement import Measurement
 from jaxgibbs.flow._plan import Function
 from jaxgibbs.networks import Layers, Network
-from jaxgibbs.networks._network import ModuleNetwork, with_channels_first
+from jaxgibbs.networks._network import ModuleNetwork
 
 # A label that no target will equal.
 _IGNORED = -(2**30)
@@ -44,14 +44,15 @@ def measure_activations(
     `save` take. It has no loss and no accuracy.
 
     Args:
-        activations: finite arrays by name, in the order of the layers, each (examples, ...).
+        activations: finite arrays by name, in the order of the layers, each (examples, ...). One
+            named `"logits"` goes last.
         labels: the classes to measure against, as in `information.gibbs`. Whole numbers or strings
             of shape (examples, positions) label each position. Without any, there is only I(X;F).
         targets: continuous values, (examples, ...), for `against("targets")`.
         positions: as in `sweep`.
         channels_first: whether a layer's units come ahead of its positions, as in PyTorch's
-            convolutions, for `"mean"` and `"each"`. By default they come last, as in Flax and in
-            transformers, and PyTorch tensors of images are refused.
+            convolutions. By default they come last, as in Flax and in transformers, but for PyTorch
+            tensors you must say which.
         ignore_label: a label, such as that of padding, whose rows are left out.
         estimators: as in `sweep`.
         baseline: as in `sweep`.
@@ -73,14 +74,20 @@ def measure_activations(
         name: _checks.real_rows(each, f"activations[{name!r}]")
         for name, each in activations.items()
     }
-    first = next(iter(x.values()))
-    for name, each in activations.items():
-        is_torch_image = hasattr(each, "requires_grad") and x[name].ndim > 3
-        if is_torch_image and channels_first is None and positions in ("mean", "each"):
+    for name in (name for name, each in x.items() if each.ndim > 2):
+        reads_positions = positions != "flatten" or len(getattr(labels, "shape", ())) > 2
+        if (
+            channels_first is None
+            and reads_positions
+            and hasattr(activations[name], "requires_grad")
+        ):
             raise ValueError(
                 f"Layer {name!r} has shape {x[name].shape}, and its units could be on the second "
-                "axis or the last. Pass channels_first=True for PyTorch's order, or else False."
+                "axis or the last. Pass channels_first=True for a convolution, or else False."
             )
+        if channels_first:
+            x[name] = x[name].transpose(0, *range(2, x[name].ndim), 1)
+    first = next(iter(x.values()))
     if targets is None:
         if any(
             isinstance(f, Against) and f.other == "targets" for f in (diagnostics or {}).values()
@@ -92,7 +99,7 @@ def measure_activations(
         _checks.same_length(first, targets, "activations")
     classes = () if labels is None else (_classes(labels, list(x.values()), ignore_label),)
     found = measure(
-        _passing_on(tuple(x), classes[0].ndim if classes else 1, bool(channels_first)),
+        _passing_on(tuple(x), classes[0].ndim if classes else 1),
         {"params": {}},
         (x, targets, *classes),
         likelihood=None,
@@ -125,7 +132,7 @@ def _no_loss(outputs: jax.Array, targets: Any) -> jax.Array:
 
 
 @functools.lru_cache(maxsize=8)
-def _passing_on(names: tuple[str, ...], labelled_axes: int, channels_first: bool) -> Network:
+def _passing_on(names: tuple[str, ...], labelled_axes: int) -> Network:
     """A network whose layers are its inputs. It is kept, so that repeated calls share programs."""
 
     def apply(variables: Any, x: Mapping[str, jax.Array]) -> Layers:
@@ -135,5 +142,4 @@ def _passing_on(names: tuple[str, ...], labelled_axes: int, channels_first: bool
         layers.move_to_end("logits")
         return layers
 
-    net = ModuleNetwork(lambda key, x: {"params": {}}, apply)
-    return with_channels_first(net, names if channels_first else ())
+    return ModuleNetwork(lambda key, x: {"params": {}}, apply)

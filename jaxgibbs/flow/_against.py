@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgibbs import information
-from jaxgibbs.flow._functions import Described, describe, is_ours
+from jaxgibbs.flow._functions import Described, describe, is_ours, unbound
 from jaxgibbs.flow._view import View
 
 _TARGETS = "targets"
@@ -20,7 +20,8 @@ def against(other: str, estimator: Callable[..., Any] = information.ksg) -> Call
 
     Under its own name, the result gains the estimate in bits, over (seed, step, split, layer).
     With `information.mutual` it also gains the other fields, such as `NAME_standard_error`. A layer
-    against itself is NaN.
+    against itself is NaN. Where an example has many measured positions, one of them is drawn, since
+    they are not independent.
 
     In a network without noise, one layer is a function of any earlier one, so their true mutual
     information is infinite. A finite value says how smooth that function is at this sample size.
@@ -64,9 +65,11 @@ class Against(Described):
         raise TypeError(f"{self!r} can only be passed in diagnostics=.")
 
     def descriptions(self, name: str) -> dict[str, dict[str, str]]:
-        whom = "the targets" if self.other == _TARGETS else self.other
         found = {
-            name: {"long_name": f"information about {whom}", "units": "bits"},
+            name: {
+                "long_name": f"I(T; {self.other}) by {describe(unbound(self.estimator))}",
+                "units": "bits",
+            },
             f"{name}_standard_error": {"long_name": "standard error", "units": "bits"},
         }
         return found if is_ours(self.estimator) else {}
@@ -75,7 +78,7 @@ class Against(Described):
         other, is_random = self._other(view), "key" in inspect.signature(self.estimator).parameters
 
         def estimate(name: str) -> Any:
-            rows, keys = view.independent_rows(name), [view.keys[name]] * is_random
+            rows, keys = view.independent(view.row_per_label(name)), [view.keys[name]] * is_random
             return self.estimator(*keys, rows.reshape(len(rows), -1), other)
 
         def of_layer(name: str) -> Any:
@@ -89,7 +92,7 @@ class Against(Described):
 
     def _other(self, view: View) -> jax.Array:
         if self.other in view.chosen:
-            parts = [view.independent_rows(self.other)]
+            parts = [view.row_per_label(self.other)]
         elif self.other == _TARGETS:
             parts, labelled = jax.tree.leaves(view.split.y), view.split.classes.shape
             if wrong := [part.shape for part in parts if part.shape[: len(labelled)] != labelled]:
@@ -103,4 +106,4 @@ class Against(Described):
                 f'against needs "targets" or one of the measured layers {list(view.chosen)}, but '
                 f"has {self.other!r}. To compare with another layer, add it to layers=."
             )
-        return jnp.hstack([part.reshape(len(part), -1).astype(float) for part in parts])
+        return view.independent(jnp.hstack([p.reshape(len(p), -1).astype(float) for p in parts]))

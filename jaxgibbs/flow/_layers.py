@@ -12,7 +12,7 @@ from jaxgibbs._core import _checks
 from jaxgibbs._training._settings import names_taken
 from jaxgibbs.flow._reader import Reader
 from jaxgibbs.networks import Layers
-from jaxgibbs.networks._network import has_channels_first
+from jaxgibbs.networks._network import channels_first
 
 Positions = Literal["flatten", "mean", "each"]
 POSITIONS = get_args(Positions)
@@ -24,6 +24,7 @@ class Layer(NamedTuple):
     Attributes:
         depth: its place among all of the network's layers, measured or not. Views come after them.
         labelled_axes: how many of its first axes the labels have too.
+        turned: the network's layers that have their units first, and are read with them last.
         positions: what is done with any further axes but that of the units; "none" if it has none.
         one_logit: whether an output z is measured as the two units (0, z), whose Gibbs measure is
             the prediction.
@@ -35,17 +36,19 @@ class Layer(NamedTuple):
     depth: int
     view: Callable[..., Any] | None
     labelled_axes: int
-    channels_first: bool
+    turned: tuple[str, ...]
     positions: str = "none"
     one_logit: bool = False
     width: int = 0
     repeats: int = 1
 
-    def given(self, layers: Layers, x: Any) -> jax.Array:
+    def given(self, layers: Layers, x: Any, kind: type = Layers) -> jax.Array:
+        """A view is shown the layers as a mapping of that `kind`."""
         if self.view is None:
             return layers[self.name]
+        shown = kind((name, self._units_last(name, each)) for name, each in layers.items())
         options = {"inputs": x} if "inputs" in names_taken(self.view, 1) else {}
-        if not isinstance(found := self.view(layers, **options), jax.Array):
+        if not isinstance(found := self.view(shown, **options), jax.Array):
             raise TypeError(f"The view {self.name!r} must return an array, not {found!r}.")
         return found
 
@@ -58,7 +61,7 @@ class Layer(NamedTuple):
             return jnp.concatenate([jnp.zeros_like(found), found], axis=-1)
         if self.positions not in ("mean", "each"):
             return found
-        found = jnp.moveaxis(found, self.labelled_axes, -1) if self.channels_first else found
+        found = self._units_last(self.name, found)
         found = found.reshape(*labelled, -1, found.shape[-1])
         if self.positions == "each":
             return found
@@ -69,9 +72,12 @@ class Layer(NamedTuple):
         own = _shape_and_sources(self, shapes, x)[0][self.labelled_axes :]
         width = math.prod(own)
         if self.positions in ("mean", "each"):
-            width = own[0 if self.channels_first else -1]
+            width = own[0 if self.name in self.turned else -1]
         repeats = math.prod(own) // width if self.positions == "each" else 1
         return self._replace(width=2 if self.one_logit else width, repeats=repeats)
+
+    def _units_last(self, name: str, layer: jax.Array) -> jax.Array:
+        return jnp.moveaxis(layer, 1, -1) if name in self.turned else layer
 
 
 def chosen(
@@ -81,15 +87,16 @@ def chosen(
     if not (isinstance(options.positions, str) and options.positions in POSITIONS):
         raise ValueError(f"positions must be one of {POSITIONS}, but is {options.positions!r}.")
     views, axes = _checked_views(options.views, shapes), 1 + reader.positions
+    turned = channels_first(reader.net, shapes)
     layers = [
-        Layer(name, depth, views.get(name), axes, has_channels_first(reader.net, name))
+        Layer(name, depth, views.get(name), axes, turned)
         for depth, name in enumerate([*shapes, *views])
     ]
     places, own = {}, {}
     for layer in layers:
         own[layer.name], read = _shape_and_sources(layer, shapes, reader.x)
         places[layer.name] = max(map(list(shapes).index, read), default=-1)
-    names = _chosen_names(options.layers, own, reader.positions)
+    names = _chosen_names(options.layers, own, reader.positions, turned)
 
     def completed(layer: Layer) -> Layer:
         shape = own[layer.name][axes:]
@@ -133,16 +140,19 @@ def _shape_and_sources(
             read.append(name)
             return super().__getitem__(name)
 
-    found = jax.eval_shape(lambda layers, x: layer.given(Watched(layers), x), _shaped(shapes), x)
+    found = jax.eval_shape(lambda layers, x: layer.given(layers, x, Watched), _shaped(shapes), x)
     return found.shape, read
 
 
-def _chosen_names(names: Any, shapes: dict[str, tuple[int, ...]], positions: int) -> list[str]:
+def _chosen_names(
+    names: Any, shapes: dict[str, tuple[int, ...]], positions: int, turned: tuple[str, ...]
+) -> list[str]:
     rows = shapes["logits"][: 1 + positions]
     fitting = [
         name
         for name, shape in shapes.items()
-        if shape[: len(rows)] == rows and (len(shape) > len(rows) or not positions)
+        if shape[: len(rows)] == rows
+        and (not positions or (len(shape) > len(rows) and name not in turned))
     ]
     if names is None:
         # A sequence model may also have layers that belong to no position, such as an encoder's.

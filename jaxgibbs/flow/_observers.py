@@ -58,9 +58,11 @@ class Observer:
         """What the function itself returns, on each of the measured layers."""
         return [self.on_layer(view, n, view.rows(n), view.labels(n)[0]) for n in view.keys]
 
-    def on_layer(self, view: View, name: str, rows: jax.Array, labels: jax.Array) -> Any:
+    def on_layer(
+        self, view: View, name: str, rows: jax.Array, labels: jax.Array, **more: Any
+    ) -> Any:
         options = {"key": view.keys[name]} if takes_key(self.function) else {}
-        return self.function(rows, labels, num_classes=view.num_classes, **options)
+        return self.function(rows, labels, num_classes=view.num_classes, **options, **more)
 
 
 class Estimator(Observer):
@@ -161,7 +163,8 @@ class LinearProbe(Diagnostic):
 
     def call(self, view: View) -> Any:
         labels = view.rows_of(view.labelings[0])
-        found = [self.on_layer(view, n, view.independent_rows(n), labels) for n in view.keys]
+        groups = {"groups": view.examples()} if view.split.classes.ndim > 1 else {}
+        found = [self.on_layer(view, n, view.row_per_label(n), labels, **groups) for n in view.keys]
         return found if view.split.num_classes else jax.tree.map(lambda a: a * jnp.nan, found)
 
 

@@ -27,7 +27,6 @@ _NAMES_AND_UNITS = {
     "i_y": ("I(Y;F)", "bits"),
     "i_xbar": ("I(Xbar;F)", "bits"),
     "i_y_shuffled": ("I(Y;F) for shuffled labels", "bits"),
-    "spread": ("spread", "those of the activations"),
     "loss": ("cross-entropy", "nats"),
     "accuracy": ("accuracy", "fraction"),
     "rmse": ("root mean squared error", "those of the targets"),
@@ -66,6 +65,7 @@ def dataset(
     labels = {
         name: {"long_name": long, "units": unit} for name, (long, unit) in _NAMES_AND_UNITS.items()
     }
+    labels["spread"] = {"long_name": "spread"}
     if settings["loss"]:
         labels["loss"] = {"long_name": "loss"}
     elif settings["likelihood"] == "gaussian":

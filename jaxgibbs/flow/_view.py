@@ -63,8 +63,8 @@ class View(NamedTuple):
         found = self.rows_of(self.arrays().measured[name])
         return found.reshape(-1, found.shape[-1]) if self._by_position(name) else found
 
-    def independent_rows(self, name: str) -> jax.Array:
-        """One row for each label. Of positions that share one, the same is drawn in every layer.
+    def row_per_label(self, name: str) -> jax.Array:
+        """Of positions that share a label, the same one is drawn in every layer.
 
         In cross-validation or a search for neighbours, they would give each other away.
         """
@@ -73,6 +73,23 @@ class View(NamedTuple):
             return found
         drawn = jax.random.uniform(self.shared_key, found.shape[:1]) * found.shape[1]
         return found[jnp.arange(len(found)), drawn.astype(int)]
+
+    def examples(self) -> jax.Array:
+        """For each label, the example that it belongs to."""
+        return self.rows_of(jnp.indices(self.split.classes.shape)[0])
+
+    def independent(self, rows: jax.Array) -> jax.Array:
+        """Of a row for each label, one for each example, at a random position that is not ignored.
+
+        Where an example has none, another gives a second.
+        """
+        shape, kept = self.split.classes.shape, self.split.kept
+        if len(shape) == 1:
+            return rows
+        draws = jax.random.uniform(self.shared_key, shape)
+        draws = (draws if kept is None else jnp.where(kept, draws, 2)).reshape(shape[0], -1)
+        places = self.rows_of(draws.argsort(axis=1).argsort(axis=1).reshape(shape))
+        return rows[places.argsort()[: shape[0]]]
 
     def labels(self, name: str) -> list[jax.Array]:
         """Each of the `labelings`, for a layer's rows."""

@@ -33,7 +33,7 @@ def ksg(a: ArrayLike, b: ArrayLike, *, neighbours: int = 3) -> jax.Array:
     `psi(n) - psi(k)`.
 
     Each column is standardised first, so units do not matter. Discrete or rounded values may tie.
-    In otherwise continuous data, copies of an example count once.
+    An example that appears up to 12 times, in data too fine for that to be chance, counts once.
 
     Args:
         a: (examples, ...), finite. All axes but the first are flattened.
@@ -64,7 +64,8 @@ def ksg(a: ArrayLike, b: ArrayLike, *, neighbours: int = 3) -> jax.Array:
 @guarded
 def _ksg(require: Require, a: jax.Array, b: jax.Array, *, neighbours: int) -> jax.Array:
     joint = _arguments.finite_pair(require, a, b)
-    repeats, ranks = _repeats.repeats(a, b), _repeats.ranks(joint)
+    ranks = _repeats.ranks(joint)
+    repeats = _repeats.repeats(a, b, ranks.in_order)
     kept = repeats.kept.sum(dtype=joint.dtype)
     require(kept > neighbours, "Only {} examples are distinct. Ask for fewer neighbours.", kept)
     points = _standardized(joint, ranks.in_order)

@@ -11,6 +11,7 @@ from jaxgibbs._core import _checks, _labels, _memory
 from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.information import _arguments, _folds, _logistic, _offsets, _repeats
 from jaxgibbs.information._ceilings import from_counts
+from jaxgibbs.information._equal_rows import first_equal_row, ordered_integers
 from jaxgibbs.information._folds import FOLDS
 
 _LEAST_EXAMPLES = 2 * FOLDS
@@ -36,6 +37,7 @@ def linear_probe(
     *,
     key: jax.Array | None = None,
     num_classes: int | None = None,
+    groups: ArrayLike | None = None,
 ) -> ProbeScores:
     """How much of the label a linear classifier can read from a layer T, in bits.
 
@@ -52,9 +54,11 @@ def linear_probe(
     Args:
         activations: (examples, ...), finite. All axes but the first are flattened into units.
         labels: as in `gibbs`.
-        key: deals the examples into folds. Without one, the folds are always the same. Copies of
-            an example share a fold.
+        key: deals the examples into folds. Without one, the folds are always the same.
         num_classes: needed only when the labels are traced.
+        groups: (examples,), an identifier for each. Examples of one group, such as the tokens of a
+            text, share a fold, or they would give each other's labels away. By default, equal
+            examples do if there are many that appear up to 12 times, as after resampling.
 
     Returns:
         `ProbeScores`, with `i_y` and `accuracy`. It works under `jit` and `vmap`.
@@ -88,20 +92,39 @@ def linear_probe(
     )
     key = jax.random.key(0) if key is None else _checks.single_key(key)
     matrix = _arguments.on_device(_offsets.in_own_units(matrix))
-    return _linear_probe(key, matrix, indices, num_classes=num_classes)
+    if groups is not None:
+        traced = _checks.is_traced(groups)
+        groups = _labels.label_vector(groups) if traced else _labels.renumber(groups, "groups")[1]
+        _checks.same_length(groups, indices, "groups")
+    return _linear_probe(key, matrix, indices, groups, num_classes=num_classes)
 
 
 @guarded
 def _linear_probe(
-    require: Require, key: jax.Array, matrix: jax.Array, indices: Any, *, num_classes: int
+    require: Require,
+    key: jax.Array,
+    matrix: jax.Array,
+    indices: Any,
+    groups: Any,
+    *,
+    num_classes: int,
 ) -> ProbeScores:
     _arguments.require_finite(require, matrix)
     _arguments.require_labels(require, indices)
     count, matrix = len(matrix), jax.lax.stop_gradient(matrix)
-    original = _repeats.repeats(matrix, indices[:, None].astype(matrix.dtype)).original
+    own = jnp.arange(count, dtype=jnp.int32)
+    if groups is None:
+        first = first_equal_row(
+            jnp.column_stack([first_equal_row(ordered_integers(matrix)), indices])
+        )
+        original = jnp.where(_repeats.is_copied(first), first, own)
+    else:
+        original = first_equal_row(groups.astype(jnp.int32)[:, None])
+    distinct = (original == own).sum()
+    require(distinct >= FOLDS, f"{FOLDS} folds need as many groups, but there are {{}}.", distinct)
     order = _folds.shuffled(key, original)
-    # Dealing each class in turn gives all folds the same classes. Copies stay together.
-    order = order[jnp.argsort(indices[order], stable=True)]
+    # Dealing each class in turn gives all folds the same classes. Groups stay together.
+    order = order[jnp.argsort(indices[original[order]], stable=True)]
     turns = jnp.cumsum(original[order] != jnp.roll(original[order], 1)) % FOLDS
     folds = jnp.zeros_like(turns).at[order].set(turns)
     losses, hits = _logistic.held_out_path(_standardized(matrix), indices, folds, num_classes)

@@ -64,6 +64,18 @@ def in_own_units(matrix: Any) -> Any:
     return matrix / np.where(largest > 0, largest, 1)
 
 
+def in_order(matrix: Any) -> Any:
+    """As `in_own_units`, but a column whose values that would merge becomes its ranks."""
+    found = in_own_units(matrix)
+    if not _reals.loses_digits(matrix) or not np.isfinite(found).all():
+        return found
+    for column, given in zip(found.T, np.asarray(matrix).T, strict=True):
+        distinct, places = np.unique(given, return_inverse=True)
+        if len(np.unique(column.astype(np.float32))) < (1 - _HARMLESS) * len(distinct):
+            column[:] = places
+    return found
+
+
 def less_common_offset(matrix: Any) -> tuple[Any, float]:
     """For what depends only on each value's place in the whole layer's range."""
     if not _reals.loses_digits(matrix):

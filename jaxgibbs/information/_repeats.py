@@ -1,14 +1,17 @@
 """Values and examples that repeat, which an estimator for continuous variables must notice."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs.information._equal_rows import first_equal_row, ordered_integers
+from jaxgibbs.information._equal_rows import first_equal_row, ordered_integers, scramble
 
-# A variable counts as continuous if this share of the distinct examples have a value of their own.
-_DISTINCT = 0.99
+# A row that appears more often than this is a value that the variables take, and no accident.
+_MOST_COPIES = 12
+# With so many possible rows for each example, two examples are seldom equal by chance.
+_SPARSE = 20
 
 
 class Repeats(NamedTuple):
@@ -16,35 +19,50 @@ class Repeats(NamedTuple):
 
     Attributes:
         original: the example of which it is a copy, or else its own index.
-        sizes: (3, examples), how many originals share its value of a, of b, and of both.
+        kept: whether it is in the sample once the copies are taken out.
+        sizes: (3, examples), how many kept ones share its value of a, of b, and of both.
     """
 
     original: jax.Array
+    kept: jax.Array
     sizes: jax.Array
 
-    @property
-    def kept(self) -> jax.Array:
-        return self.original == jnp.arange(len(self.original), dtype=self.original.dtype)
 
-
-def repeats(a: jax.Array, b: jax.Array) -> Repeats:
+def repeats(a: jax.Array, b: jax.Array, in_order: jax.Array) -> Repeats:
     """Tells copies of an example, as after resampling, from draws that happen to be equal.
 
     A copy is its original's nearest neighbour, and leaks it from one fold to another, so it would
-    pass for a dependence. Equal rows are copies if the data are otherwise continuous and varied.
+    pass for a dependence. `in_order` has each column of a and b sorted.
     """
     count, own = len(a), jnp.arange(len(a), dtype=jnp.int32)
     sides = [first_equal_row(ordered_integers(each)) for each in (a, b)]
     firsts = jnp.stack([*sides, first_equal_row(jnp.stack(sides, axis=1))])
-    distinct = (firsts == own[None]).sum(axis=1, dtype=a.dtype)
-    continuous = (distinct[:2].max() >= _DISTINCT * distinct[2]) & (distinct[2] > 2 * count**0.5)
-    rare = jnp.bincount(firsts[2], length=count)[firsts[2]] <= int(count**0.5)
-    original = jnp.where(continuous & rare, firsts[2], own)
+    copied = is_copied(firsts[2]) & (_log_possible_rows(in_order) > math.log(_SPARSE * count))
+    original = jnp.where(copied, firsts[2], own)
+    # Frequent rows were copied as often as the others, so the same share of them stays.
+    share = jnp.where(copied.any(), (copied & (original == own)).sum() / copied.sum(), 1)
+    chance = scramble(scramble(own.astype(jnp.uint32) + 1)).astype(a.dtype) / 2.0**32
+    kept = jnp.where(copied, original == own, chance <= share)
 
     def sizes(first: jax.Array) -> jax.Array:
-        return jnp.bincount(first, (original == own).astype(a.dtype), length=count)[first]
+        return jnp.bincount(first, kept.astype(a.dtype), length=count)[first]
 
-    return Repeats(original, jax.vmap(sizes)(firsts))
+    return Repeats(original, kept, jax.vmap(sizes)(firsts))
+
+
+def is_copied(first: jax.Array) -> jax.Array:
+    """Whether each row is one of many distinct rows that appear a few times each."""
+    count = len(first)
+    is_rare = jnp.bincount(first, length=count)[first] <= _MOST_COPIES
+    distinct = (is_rare & (first == jnp.arange(count, dtype=first.dtype))).sum()
+    return is_rare & (distinct > int(2 * count**0.5))
+
+
+def _log_possible_rows(in_order: jax.Array) -> jax.Array:
+    """For rounded or discrete columns, the product of how many steps each one spans."""
+    gaps = jnp.diff(in_order, axis=0)
+    finest = jnp.where(gaps > 0, gaps, jnp.inf).min(axis=0)
+    return jnp.log1p((in_order[-1] - in_order[0]) / finest).sum()
 
 
 class Ranks(NamedTuple):

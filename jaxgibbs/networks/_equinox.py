@@ -15,7 +15,7 @@ from jaxgibbs.networks._network import (
     ModuleNetwork,
     Network,
     Variables,
-    with_channels_first,
+    with_channels,
 )
 
 _ADVICE = (
@@ -65,7 +65,8 @@ def from_equinox(
             trained only if this is given, as `{}` at least.
         eval_kwargs: the same for measuring.
         logits: takes the model's output for one example to its logits, if that is something else.
-        blocks: as in `from_linen`. One that holds a Conv is taken to give its channels first.
+        blocks: as in `from_linen`. An output has its units first if that axis is as long as the
+            output channels of a Conv in the block.
 
     Returns:
         A `Network`, which takes batches.
@@ -105,7 +106,7 @@ def from_equinox(
         apply=jax.jit(functools.partial(_apply, adapted, evaluation)),
         train=jax.jit(functools.partial(_train, adapted, training, train_kwargs is not None)),
     )
-    return with_channels_first(net, _convolutional(adapted))
+    return with_channels(net, _channels(adapted))
 
 
 def _instance(model: Any, key: jax.Array) -> tuple[Any, Any]:
@@ -213,18 +214,19 @@ def _marked(model: Any, blocks: _layers.Blocks) -> Any:
     return _map_layers(marked, model, blocks)
 
 
-def _convolutional(adapted: _Adapted) -> list[str]:
-    """The names of the layers that have their channels first, as Equinox's convolutions do."""
+def _channels(adapted: _Adapted) -> dict[str, set[int]]:
+    """By layer, the channels of the convolutions in it, which Equinox puts first."""
     import equinox as eqx
 
-    names = []
+    found = {}
 
     def note(name: str, node: Any) -> None:
-        if any(isinstance(each, eqx.nn.Conv | eqx.nn.ConvTranspose) for each in _modules(node)):
-            names.append(f"{name}:{'out' if adapted.blocks else 'in'}")
+        own = [m for m in _modules(node) if isinstance(m, eqx.nn.Conv | eqx.nn.ConvTranspose)]
+        found[f"{name}:in"] = {each.in_channels for each in own}
+        found[f"{name}:out"] = {each.out_channels for each in own}
 
     _map_layers(note, adapted.model, adapted.blocks)
-    return names
+    return found
 
 
 def _map_layers(function: Callable[[str, Any], Any], model: Any, blocks: _layers.Blocks) -> Any:

@@ -44,16 +44,21 @@ class ModuleNetwork(Network):
     """One made of a library's modules, whose weights are named by module."""
 
 
-def with_channels_first(net: Network, layers: Collection[str]) -> Network:
-    """Notes which layers have their units ahead of their positions, unlike Flax's."""
-    vars(net.apply)["channels_first"] = frozenset(layers)
+def with_channels(net: Network, channels: Mapping[str, Collection[int]]) -> Network:
+    """Notes the layers that may have their units first, unlike Flax's, and their numbers."""
+    vars(net.apply)["channels"] = channels
     return net
 
 
-def has_channels_first(net: Network, layer: str) -> bool:
-    """A name that repeats is numbered, as in `"block:out[1]"`."""
-    noted = getattr(net.apply, "channels_first", ())
-    return layer in noted or layer.rpartition("[")[0] in noted
+def channels_first(net: Network, shapes: Mapping[str, tuple[int, ...]]) -> tuple[str, ...]:
+    """The layers whose units come ahead of their positions."""
+    noted = getattr(net.apply, "channels", {})
+    # A name that repeats is numbered, as in "block:out[1]".
+    return tuple(
+        name
+        for name, shape in shapes.items()
+        if len(shape) > 2 and shape[1] in noted.get(name, noted.get(name.rpartition("[")[0], ()))
+    )
 
 
 def checked_network(net: Any) -> Network:

@@ -49,7 +49,9 @@ def against_epoch(ax: Axes, view: View, name: str, axis: str, *, ceilings: bool 
     )
 
 
-def against_depth(ax: Axes, view: View, name: str, *, ceilings: bool = False) -> None:
+def against_depth(
+    ax: Axes, view: View, name: str, *, ceilings: bool = False, shares_legend: bool = False
+) -> None:
     """One line and band for each cell, in a view of one step and one split."""
     ceiling = f"{name}_ceiling" if ceilings and view.has(f"{name}_ceiling") else None
     baseline = "i_y_shuffled" if name == "i_y" and view.has("i_y_shuffled") else None
@@ -59,7 +61,7 @@ def against_depth(ax: Axes, view: View, name: str, *, ceilings: bool = False) ->
         if not (depths.size and cell.data.seed.size):
             continue
         data, style = cell.data.isel(layer=depths), {"marker": "o", "markersize": 3}
-        if view.hue is None:
+        if view.hue is None and "split" in _wording.facts(view):
             style |= {"label": _text.literal(_wording.names(view, "split")[0]), "gid": "split"}
         _mean_and_band(ax, view, depths + 1, data[name].values, color, style)
         if baseline:
@@ -67,7 +69,8 @@ def against_depth(ax: Axes, view: View, name: str, *, ceilings: bool = False) ->
             ax.plot(depths + 1, mean, color=color, marker="x", markersize=3, **_BASELINE)
         if ceiling:
             bits = data[ceiling].values.max(axis=0)
-            ax.plot(depths + 1, bits, color=color, marker="_", **_ceilings.STYLE)
+            own = {"color": color if view.hue else GREY, "marker": "_" * (len(bits) == 1)}
+            ax.plot(depths + 1, bits, **own, **_ceilings.STYLE)
     if baseline:
         _add_key(ax, "shuffled labels", _BASELINE)
     if ceiling:
@@ -75,7 +78,7 @@ def against_depth(ax: Axes, view: View, name: str, *, ceilings: bool = False) ->
         _ceilings.include_zero(ax)
     _scales.set_values(ax, view.values(name), log=_is_logarithmic(view, name))
     ax.set_xlim(0.5, view.first.layer.size + 0.5)
-    _name_layers(ax, _wording.names(view, "layer"))
+    _name_layers(ax, _wording.names(view, "layer"), shares_legend)
     ax.set(
         xlabel=_text.literal(view.appearance.name("layer")), ylabel=_wording.axis_label(view, name)
     )
@@ -103,7 +106,7 @@ def _is_logarithmic(view: View, name: str) -> bool:
     return bool(np.nanmin(means) > 0 and np.nanmax(means) > _WIDEST_LINEAR * first)
 
 
-def _name_layers(ax: Axes, names: list[str]) -> None:
+def _name_layers(ax: Axes, names: list[str], shares_legend: bool) -> None:
     """Names lie flat or stand upright if they fit. Otherwise the legend explains numbers."""
     from matplotlib.ticker import MaxNLocator
 
@@ -117,6 +120,12 @@ def _name_layers(ax: Axes, names: list[str]) -> None:
         _text.restore_names(ax.get_xticklabels())
         return
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5], min_n_ticks=1))
+    # Where another panel has keys for the layers, those take the numbers.
+    keys = (key for other in ax.figure.axes for key in other.get_legend_handles_labels()[0])
+    marked = [key for key in keys if key.get_gid() == "layer"] if shares_legend else []
     for number, name in enumerate(names, 1):
         label = _text.literal(f"{number}:\N{NO-BREAK SPACE}{name}")
-        ax.plot([], [], " ", label=label, gid="depth")
+        if len(marked) == len(names):
+            marked[number - 1].set_label(label)
+        else:
+            ax.plot([], [], " ", label=label, gid="depth")

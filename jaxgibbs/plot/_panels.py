@@ -83,7 +83,9 @@ def overview(
         elif name in scores:
             _lines.against_epoch(ax, whole, name, "split")
         elif by_depth:
-            _lines.against_depth(ax, view.at(step=None), name, ceilings=ceilings)
+            _lines.against_depth(
+                ax, view.at(step=None), name, ceilings=ceilings, shares_legend=True
+            )
         else:
             _lines.against_epoch(ax, view, name, "layer", ceilings=ceilings)
         subject = _paths.SUBJECT if name == "plane" else _wording.subject(view, name)
@@ -150,7 +152,9 @@ def estimator_comparison(
                 is_last = column == columns - 1
                 _paths.draw(ax, view, join_layers=join_layers, ceilings=ceilings, colorbar=is_last)
             elif by_depth:
-                _lines.against_depth(ax, view.at(step=None), name, ceilings=ceilings)
+                _lines.against_depth(
+                    ax, view.at(step=None), name, ceilings=ceilings, shares_legend=True
+                )
             else:
                 _lines.against_epoch(ax, view, name, "layer", ceilings=ceilings)
             if column:

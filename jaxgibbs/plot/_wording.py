@@ -117,7 +117,8 @@ def _facts(view: View, cell: Cell) -> dict[str, str]:
             given = re.search(r"temperature='?([^,)']+)", described)
             temperature = given[1].removesuffix(".0") if given else "1"
             said["temperature"] = f"temperature {'= ' * (temperature == 'spread')}{temperature}"
-    if data.split.size == 1:
+    # Saved activations that were given no split have the default's name, which says nothing.
+    if data.split.size == 1 and ("loss" in data or data.split.item() != "train"):
         split = data.split.item()
         said["split"] = view.appearance.name(split, f"{split} split")
     # Saved activations that were given no step have no epoch to speak of.

@@ -57,6 +57,14 @@ def test_format_4_still_opens():
     assert plot.overview(result.sel(name="a"), hue="learning_rate").axes
 
 
+def test_format_5_still_opens():
+    result = flow.load(Path(__file__).parents[1] / "fixtures" / "format-5.nc")
+    assert result.positions.values.tolist() == ["mean", "none"]
+    assert (result.spread.dims[-1], result.probe_i_y.units) == ("layer", "bits")
+    assert "loss" not in result
+    assert plot.depth_curves(result, "probe_i_y").axes
+
+
 def test_nothing_is_replaced_unasked_or_by_a_failed_save(result, path):
     flow.save(result, path)
     with pytest.raises(FileExistsError, match="overwrite=True"):

@@ -265,7 +265,7 @@ def test_a_python_callback_needs_trust(tmp_path):
     assert_refused(tmp_path, "mine at step 0", **options)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 @pytest.mark.newest
 def test_a_checkpoint_of_each_format_opens_whole_and_goes_on(version, tmp_path):
     """Saved by `small_sweep(**EVERYTHING, epochs=2)`, beside its result. Never remake one."""

@@ -152,6 +152,33 @@ def test_positions_of_one_example_do_not_give_its_label_away():
 
 
 @pytest.mark.slow
+def test_nor_do_they_where_each_position_has_a_label_but_tokens_may_recur():
+    tokens = RNG.integers(150, size=(60, 20))
+    own = RNG.normal(size=(60, 1, 160)) + 0.3 * RNG.normal(size=(60, 20, 160))
+    options = {"diagnostics": {"probe": information.linear_probe}}
+    embedded = {"layer": RNG.normal(size=(150, 160))[tokens]}
+    assert flow.measure_activations(embedded, tokens % 2, **options).diagnostics["probe_i_y"] > 0.9
+    shared = Y[:60, None].repeat(20, axis=1) % 2
+    assert (
+        flow.measure_activations({"layer": own}, shared, **options).diagnostics["probe_i_y"] < 0.1
+    )
+
+
+def test_against_draws_one_kept_position_of_each_example():
+    def seen(a, b):
+        return jnp.hstack([a[:, 0], b[:, 0]])
+
+    places = np.arange(20.0).reshape(4, 5, 1)
+    labels = np.where(np.arange(5) <= np.arange(4)[:, None], 0, -1)
+    options = {"targets": -places, "diagnostics": {"seen": flow.against("targets", seen)}}
+    found = flow.measure_activations({"places": places}, labels, ignore_label=-1, **options)
+    rows, targets = np.asarray(found.diagnostics["seen"], int).reshape(2, 4)
+    assert (rows // 5).tolist() == [0, 1, 2, 3]
+    assert (labels.ravel()[rows] == 0).all()
+    np.testing.assert_array_equal(targets, -rows)
+
+
+@pytest.mark.slow
 def test_a_sweep_tracks_the_information_about_a_continuous_target():
     x = X[:, 0]
     y = x[:, :1] - x[:, 1:2] + RNG.normal(size=(600, 1)).astype("f")
@@ -164,7 +191,7 @@ def test_a_sweep_tracks_the_information_about_a_continuous_target():
     result = flow.sweep(KEY, net, (x, y), **training, **options, measure_at=[0, 30], progress=False)
     truth = np.log2(1 + (x[:, 0] - x[:, 1]).var()) / 2
     np.testing.assert_allclose(result.i[0, :, 0, 0], [0, truth], atol=0.12)
-    assert result.i.long_name == "information about the targets"
+    assert result.i.long_name == "I(T; targets) by ksg"
 
 
 def test_activations_reach_a_dataset_and_a_file(tmp_path):
@@ -188,12 +215,15 @@ def test_activations_with_a_label_for_each_position():
     labels = RNG.integers(-1, 3, size=(600, 5))
     found = flow.measure_activations({"tokens": X}, labels, ignore_label=-1, estimators=GIBBS)
     assert_measures(first_layer(found), X[labels >= 0], labels[labels >= 0])
+    options = {"ignore_label": -1, "estimators": GIBBS, "channels_first": True}
+    turned = flow.measure_activations({"tokens": X.swapaxes(1, 2)}, labels, **options)
+    np.testing.assert_array_equal(turned.i_y, found.i_y)
 
 
 @pytest.mark.slow
-def test_pytorch_images_must_say_where_their_channels_are():
+def test_pytorch_tensors_must_say_where_their_channels_are():
     torch = pytest.importorskip("torch")
-    layers = {"conv": torch.tensor(3 * X.swapaxes(1, 2)[..., None], requires_grad=True)}
+    layers = {"conv": torch.tensor(3 * X.swapaxes(1, 2), requires_grad=True)}
     with pytest.raises(ValueError, match="channels_first=True"):
         flow.measure_activations(layers, Y, positions="mean")
     options = {"positions": "mean", "channels_first": True, "estimators": GIBBS}

@@ -15,6 +15,11 @@ B = 0.8 * A + 0.6 * NOISE
 TRUTH = -np.log2(1 - 0.8**2) / 2
 DICE = np.random.default_rng(1).integers(4, size=(N, 1))
 RESAMPLED = np.random.default_rng(2).integers(N, size=N)
+CODES, RARE = np.arange(N)[:, None] % 71, OTHER > 2
+
+
+def entropy(values):
+    return stats.entropy(np.unique(values, return_counts=True)[1], base=2)
 
 
 def mutual_bits(a, b):
@@ -70,7 +75,7 @@ def test_units_offsets_and_an_outlier_do_not_matter(estimate):
     [
         (A, 0 * B + 0.1, 0, 1e-5),
         (0 * A, 0 * B, 0, 1e-5),
-        (DICE, DICE, stats.entropy(np.bincount(DICE[:, 0]), base=2), 0.01),
+        (DICE, DICE, entropy(DICE), 0.01),
         (DICE, DICE[::-1], 0, 0.02),
         (A, A > 0, 1, 0.02),
         (A.round(1), OTHER.round(1), 0, 0.06),
@@ -78,8 +83,14 @@ def test_units_offsets_and_an_outlier_do_not_matter(estimate):
         (A[RESAMPLED], OTHER[RESAMPLED], 0, 0.06),
         (A[:250].repeat(4, 0), OTHER[:250].repeat(4, 0), 0, 0.1),
         (A[RESAMPLED], B[RESAMPLED], TRUTH, 0.1),
+        (*(np.maximum(each, 0)[:250].repeat(4, 0) for each in (A, OTHER)), 0, 0.1),
+        (A.round(3)[RESAMPLED], OTHER.round(3)[RESAMPLED], 0, 0.06),
+        (CODES, CODES % 2, 1, 0.01),
+        (CODES, CODES * 37 % 71, np.log2(71), 0.06),
+        (A.round(2), A.round(2) > 1, entropy(A.round(2) > 1), 0.02),
+        (np.where(RARE, 0, A), RARE, entropy(RARE), 0.02),
     ],
-    ids=range(10),
+    ids=range(16),
 )
 def test_constants_ties_and_copies(estimate, a, b, bits, within):
     assert abs(estimate(a, b) - bits) < within

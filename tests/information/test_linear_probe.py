@@ -66,7 +66,8 @@ def test_the_path_agrees_with_scipys_optimiser(monkeypatch):
 
     best = optimize.minimize(objective, np.zeros(12)).x
     found, _ = jax.jit(_logistic.held_out_path, static_argnums=3)(x, y, folds, 3)
-    np.testing.assert_allclose(found[0, index], losses(best)[~train].sum(), rtol=2e-3)
+    mixed = (199 * np.exp(-losses(best)) + (np.bincount(y[train]) / 160)[y]) / 200
+    np.testing.assert_allclose(found[0, index], -np.log(mixed[~train]).sum(), rtol=2e-3)
 
 
 def test_bad_input_is_named():

@@ -77,6 +77,20 @@ def test_blocks_that_cannot_be_read_are_refused():
 def test_equinox_convolutions_are_pooled_over_their_positions_and_not_their_channels():
     first, second = eqx.nn.Conv1d(1, 6, 2, key=KEY), eqx.nn.Conv1d(6, 3, 3, key=KEY)
     net = networks.from_equinox(eqx.nn.Sequential([first, second, eqx.nn.Lambda(jnp.ravel)]))
-    found = flow.measure(net, net.init(KEY, X[:, None]), (X[:, None], Y), positions="mean")
+    options = {"positions": "mean", "views": {"same": lambda layers: layers["layers/1:in"]}}
+    found = flow.measure(net, net.init(KEY, X[:, None]), (X[:, None], Y), **options)
     pooled = jax.vmap(first)(X[:, None]).mean(axis=2)
-    np.testing.assert_allclose(bits(found)[0], reference_bits(pooled, Y), atol=1e-5)
+    np.testing.assert_allclose(bits(found)[:2], [reference_bits(pooled, Y)] * 2, atol=1e-5)
+
+
+def test_an_equinox_block_of_tokens_keeps_its_units_last_although_it_holds_a_convolution():
+    class Mixer(eqx.Module):
+        conv: eqx.nn.Conv1d
+
+        def __call__(self, x, key=None):
+            return x + self.conv(x.T).T
+
+    layers = [Mixer(eqx.nn.Conv1d(4, 4, 1, key=KEY)), eqx.nn.Lambda(lambda x: x[0])]
+    net, x = networks.from_equinox(eqx.nn.Sequential(layers), blocks=Mixer), X[:, None].repeat(6, 1)
+    found = jax.eval_shape(lambda: flow.measure(net, net.init(KEY, x), (x, Y), positions="mean"))
+    assert found.widths == (4, 4)

@@ -100,13 +100,14 @@ def mutual(key: jax.Array, a: ArrayLike, b: ArrayLike) -> MutualInformation:
         f"mutual on {len(a):,} examples of {a.shape[1]:,} and {b.shape[1]:,} columns",
         "Use fewer examples.",
     )
-    return _mutual(key, *(_arguments.on_device(_offsets.ranks(each)) for each in (a, b)))
+    return _mutual(key, *(_arguments.on_device(_offsets.in_order(each)) for each in (a, b)))
 
 
 @guarded
 def _mutual(require: Require, key: jax.Array, a: jax.Array, b: jax.Array) -> MutualInformation:
     joint, width = _arguments.finite_pair(require, a, b), a.shape[1]
-    repeats, ranks = _repeats.repeats(a, b), _repeats.ranks(joint)
+    ranks = _repeats.ranks(joint)
+    repeats = _repeats.repeats(a, b, ranks.in_order)
     count, distinct = len(joint), repeats.kept.sum(dtype=joint.dtype)
     normal, (dealing, training) = _normal_scores(ranks, joint.dtype), jax.random.split(key)
     order = _folds.shuffled(dealing, repeats.original)
