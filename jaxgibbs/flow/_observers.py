@@ -162,6 +162,8 @@ class LinearProbe(Diagnostic):
         }
 
     def call(self, view: View) -> Any:
+        # All layers get the same folds, so that their differences are not the folds' luck.
+        view = view._replace(keys=dict.fromkeys(view.keys, view.shared_key))
         labels = view.rows_of(view.labelings[0])
         groups = {"groups": view.examples()} if view.split.classes.ndim > 1 else {}
         found = [self.on_layer(view, n, view.row_per_label(n), labels, **groups) for n in view.keys]

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxgibbs.plot import _ceilings, _layout, _scales, _text, _wording
 from jaxgibbs.plot._appearance import GREY
+from jaxgibbs.plot._values import QUANTITIES
 from jaxgibbs.plot._view import View
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def against_epoch(ax: Axes, view: View, name: str, axis: str, *, ceilings: bool 
     _scales.set_values(ax, view.values(name), log=_is_logarithmic(view, name))
     if ceilings:
         _ceilings.draw(ax, view, name)
+    _start_bits_at_zero(ax, view, name)
     ax.set(
         xlabel=_text.literal(view.appearance.name("epoch")), ylabel=_wording.axis_label(view, name)
     )
@@ -69,7 +71,7 @@ def against_depth(
             ax.plot(depths + 1, mean, color=color, marker="x", markersize=3, **_BASELINE)
         if ceiling:
             bits = data[ceiling].values.max(axis=0)
-            own = {"color": color if view.hue else GREY, "marker": "_" * (len(bits) == 1)}
+            own: Any = {"color": color if view.hue else GREY, "marker": "_" * (len(bits) == 1)}
             ax.plot(depths + 1, bits, **own, **_ceilings.STYLE)
     if baseline:
         _add_key(ax, "shuffled labels", _BASELINE)
@@ -77,6 +79,7 @@ def against_depth(
         _add_key(ax, "ceiling", _ceilings.STYLE)
         _ceilings.include_zero(ax)
     _scales.set_values(ax, view.values(name), log=_is_logarithmic(view, name))
+    _start_bits_at_zero(ax, view, name)
     ax.set_xlim(0.5, view.first.layer.size + 0.5)
     _name_layers(ax, _wording.names(view, "layer"), shares_legend)
     ax.set(
@@ -95,6 +98,12 @@ def _mean_and_band(
 
 def _add_key(ax: Axes, label: str, style: dict[str, Any]) -> None:
     ax.plot([], [], color=GREY, label=label, linestyle=style["linestyle"], lw=style["linewidth"])
+
+
+def _start_bits_at_zero(ax: Axes, view: View, name: str) -> None:
+    """A diagnostic has no ceilings to set its scale."""
+    if name not in QUANTITIES and view.first[name].attrs.get("units") == "bits":
+        _ceilings.include_zero(ax)
 
 
 def _is_logarithmic(view: View, name: str) -> bool:
