@@ -1,16 +1,19 @@
-"""Gaussian posteriors over the weights of a trained network, their predictions and certificates.
+"""Posteriors over the weights of a trained network, their predictions and certificates.
 
 `gauss_newton` expands the loss once. `laplace`, `gibbs` and `tune` turn that into a `Posterior`,
-and `variational` trains one on the true loss. Losses and divergences are in nats.
+and `variational` trains one on the true loss. `langevin` samples the posterior with no Gaussian
+approximation. Losses and divergences are in nats.
 """
 
 from jaxgibbs.posterior._certify import Certificate, certify
 from jaxgibbs.posterior._curvature import Curvature, gauss_newton
+from jaxgibbs.posterior._density import LogDensity, log_density
 from jaxgibbs.posterior._draws import predict_by_sampling, sample, sample_outputs
 from jaxgibbs.posterior._files import load, save
 from jaxgibbs.posterior._grid_search import Trial
 from jaxgibbs.posterior._joint import joint_covariance
-from jaxgibbs.posterior._posterior import Posterior, kl_by_scale, log_evidence
+from jaxgibbs.posterior._langevin import langevin
+from jaxgibbs.posterior._posterior import Posterior, Sampled, kl_by_scale, log_evidence
 from jaxgibbs.posterior._predict import predict
 from jaxgibbs.posterior._predictions import (
     ClassPrediction,
@@ -36,11 +39,13 @@ __all__ = [
     "ClassScores",
     "Curvature",
     "LabelPrediction",
+    "LogDensity",
     "Posterior",
     "RegressionMixture",
     "RegressionPrediction",
     "RegressionScores",
     "Reliability",
+    "Sampled",
     "Trial",
     "Tuned",
     "certify",
@@ -48,8 +53,10 @@ __all__ = [
     "gibbs",
     "joint_covariance",
     "kl_by_scale",
+    "langevin",
     "laplace",
     "load",
+    "log_density",
     "log_evidence",
     "mixture",
     "plain",

@@ -11,7 +11,7 @@ from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs._training._likelihood import Bernoulli
 from jaxgibbs.networks import Variables
 from jaxgibbs.posterior import _posterior, _predict, _sizing
-from jaxgibbs.posterior._posterior import Posterior
+from jaxgibbs.posterior._posterior import Posterior, Sampled
 from jaxgibbs.posterior._predict import Moments
 from jaxgibbs.posterior._predictions import (
     ClassPrediction,
@@ -28,8 +28,10 @@ _MOST_DRAWS_AT_ONCE = 64
 _OUTPUTS_HELD = 8
 
 
-def sample(key: jax.Array, post: Posterior, draws: int) -> Variables:
+def sample(key: jax.Array, post: Posterior | Sampled, draws: int) -> Variables:
     """Independent draws of the weights, `w = mean + C^(1/2) z` for standard normal z.
+
+    A posterior from `langevin` gives a random choice of its own draws, with replacement.
 
     Args:
         key: a random key.
@@ -52,7 +54,7 @@ def sample(key: jax.Array, post: Posterior, draws: int) -> Variables:
     References:
         Ritter et al., *A scalable Laplace approximation for neural networks* (2018).
     """
-    post, draws = _posterior.checked(post), _checks.whole_number(draws, "draws")
+    post, draws = _posterior.drawable(post), _checks.whole_number(draws, "draws")
     each = _memory.size_in_bytes(post.model.variables) + _NUMBERS_PER_DRAW * post.weights.nbytes
     what = f"{draws:,} draws of {post.weights.size:,} weights"
     _memory.require_on_device(draws * each, what, "Draw fewer at a time.")
@@ -92,7 +94,7 @@ def sample_outputs(key: jax.Array, post: Posterior, x: Any, draws: int) -> jax.A
 
 
 def predict_by_sampling(
-    key: jax.Array, post: Posterior, x: Any, *, draws: int = 100, linearized: bool = False
+    key: jax.Array, post: Posterior | Sampled, x: Any, *, draws: int = 100, linearized: bool = False
 ) -> Prediction:
     """The outputs' moments, and the probabilities `mean_k softmax(f(x, w_k))`, over draws w_k.
 
@@ -102,7 +104,7 @@ def predict_by_sampling(
         x: a batch of inputs.
         draws: how many. Memory does not grow with them.
         linearized: whether f is the linearised network of `predict`, which then needs no pass for
-            each output. The network itself suits `variational`, which is trained on such draws. A
+            each output. The network itself suits `langevin` and `variational`, which are fitted to it. A
             Gauss-Newton posterior is wide along directions that only the linearised network
             ignores, so there the network's own draws can predict very badly.
 
@@ -121,13 +123,14 @@ def predict_by_sampling(
     References:
         Blundell et al., *Weight uncertainty in neural networks* (2015).
     """
-    post, draws = _posterior.checked(post), _checks.whole_number(draws, "draws", minimum=2)
     _checks.require_flags(linearized=linearized)
+    post = _posterior.checked(post) if linearized else _posterior.drawable(post)
+    draws = _checks.whole_number(draws, "draws", minimum=2)
     x = _checked_inputs(post, x, _OUTPUTS_HELD, "The moments")
     return _predicted(_checks.single_key(key), post, x, draws=draws, linearized=linearized)
 
 
-def fold(key: jax.Array, post: Posterior, draws: int, add: Callable[..., Any], state: Any) -> Any:
+def fold(key: jax.Array, post: Posterior | Sampled, draws: int, add: Callable[..., Any], state: Any) -> Any:
     """`add(state, number, key, weights)` for each draw, with its own key, in constant memory."""
     each = _NUMBERS_PER_DRAW * post.weights.size
     at_once = _sizing.automatic_batch(draws, each, _MOST_DRAWS_AT_ONCE)
@@ -147,7 +150,7 @@ def fold(key: jax.Array, post: Posterior, draws: int, add: Callable[..., Any], s
     return jax.lax.fori_loop(0, -(-draws // at_once), add_group, state)
 
 
-def _checked_inputs(post: Posterior, x: Any, copies: int, what: str) -> Any:
+def _checked_inputs(post: Posterior | Sampled, x: Any, copies: int, what: str) -> Any:
     layout, x = post.model.checked_inputs(x)
     _memory.require_on_device(
         copies * _rows.count(x) * layout.outputs * post.weights.itemsize,
@@ -157,13 +160,13 @@ def _checked_inputs(post: Posterior, x: Any, copies: int, what: str) -> Any:
     return x
 
 
-def _outputs(post: Posterior, x: Any, weights: jax.Array, linearized: bool) -> jax.Array:
+def _outputs(post: Posterior | Sampled, x: Any, weights: jax.Array, linearized: bool) -> jax.Array:
     if not linearized:
         return post.model.at(weights).outputs(x)
     return jnp.add(*post.model.changes(x, weights - post.model.weights))
 
 
-def _blank(require: Require, post: Posterior, x: Any) -> jax.Array:
+def _blank(require: Require, post: Posterior | Sampled, x: Any) -> jax.Array:
     """Zeros in the outputs' shape, if the posterior and the inputs are valid."""
     _posterior.require_valid(require, post)
     post.model.require_known_tokens(require, x)
@@ -171,14 +174,14 @@ def _blank(require: Require, post: Posterior, x: Any) -> jax.Array:
 
 
 @guarded
-def _sample(require: Require, key: jax.Array, post: Posterior, *, draws: int) -> Variables:
+def _sample(require: Require, key: jax.Array, post: Posterior | Sampled, *, draws: int) -> Variables:
     _posterior.require_valid(require, post)
     return jax.vmap(lambda weights: post.model.at(weights).variables)(post.draw(key, draws))
 
 
 @guarded
 def _sample_outputs(
-    require: Require, key: jax.Array, post: Posterior, x: Any, *, draws: int
+    require: Require, key: jax.Array, post: Posterior | Sampled, x: Any, *, draws: int
 ) -> jax.Array:
     def write(found: jax.Array, number: jax.Array, _: jax.Array, weights: jax.Array) -> jax.Array:
         return found.at[number].set(_outputs(post, x, weights, linearized=True))
@@ -190,7 +193,7 @@ def _sample_outputs(
 
 @guarded
 def _predicted(
-    require: Require, key: jax.Array, post: Posterior, x: Any, *, draws: int, linearized: bool
+    require: Require, key: jax.Array, post: Posterior | Sampled, x: Any, *, draws: int, linearized: bool
 ) -> Prediction:
     logits = two_classes if isinstance(post.model.likelihood, Bernoulli) else jnp.asarray
 

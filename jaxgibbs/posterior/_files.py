@@ -61,6 +61,11 @@ def save(
     References:
         NumPy's `numpy.lib.format`, which describes the archive and its arrays.
     """
+    if isinstance(fitted, _posterior.Sampled):
+        raise TypeError(
+            "save takes no posterior from langevin. Save its arrays yourself: posterior.sample gives "
+            "variables, and post.chains.draws holds every draw as a vector."
+        )
     if not isinstance(fitted, Posterior | Curvature):
         raise TypeError(
             f"save takes a Posterior or a Curvature, but got a {type(fitted).__name__}. "

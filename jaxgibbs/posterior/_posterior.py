@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxgibbs import multiscale
 from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.networks import Variables
 from jaxgibbs.posterior import _float32
@@ -70,6 +71,37 @@ class Posterior:
         return f"Posterior(sizes={self.model.layout.sizes}, {settings})"
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
+class Sampled:
+    """A posterior that is held as draws, from `langevin`.
+
+    Attributes:
+        chains: the `multiscale.Chains`, with each draw as a vector of weights, and the diagnostics.
+    """
+
+    model: Model
+    tempered: TemperedPrior
+    chains: multiscale.Chains
+
+    @property
+    def weights(self) -> jax.Array:
+        """One draw, which is NaN only if every chain diverged."""
+        return self.chains.draws[self.chains.diverged.argmin(), -1]
+
+    def draw(self, key: jax.Array, count: int) -> jax.Array:
+        """With replacement, from the chains that did not diverge."""
+        chain, number = jax.random.split(key)
+        logits = jnp.where(self.chains.diverged, -jnp.inf, 0)
+        chains = jax.random.categorical(chain, logits, shape=(count,))
+        kept = self.chains.draws.shape[1]
+        return self.chains.draws[chains, jax.random.randint(number, (count,), 0, kept)]
+
+    def __repr__(self) -> str:
+        shape = self.chains.draws.shape
+        return f"Sampled(sizes={self.model.layout.sizes}, chains={shape[-3]}, draws={shape[-2]})"
+
+
 def kl_by_scale(post: Posterior) -> jax.Array:
     """`KL(posterior || prior)` of all d scales, of the first d - 1, and so on.
 
@@ -125,7 +157,22 @@ def log_evidence(post: Posterior) -> jax.Array:
     return evidence
 
 
+def drawable(post: Any) -> Any:
+    """For what needs only draws of the weights."""
+    if not isinstance(post, Sampled):
+        return checked(post)
+    if post.chains.draws.ndim != 3:
+        raise ValueError("post holds several posteriors, as vmap returns them. Use jax.vmap.")
+    return post
+
+
 def checked(post: Any) -> Posterior:
+    if isinstance(post, Sampled):
+        raise TypeError(
+            "This needs a Gaussian posterior. One from langevin is only a set of draws: it has no "
+            "covariance to linearise with, and no divergence from the prior, so no evidence and no "
+            "certificate. Use sample or predict_by_sampling."
+        )
     if not isinstance(post, Posterior):
         raise TypeError(
             "post must be a Posterior, as from posterior.laplace(curvature) or from the .posterior "
@@ -139,7 +186,7 @@ def checked(post: Any) -> Posterior:
     return post
 
 
-def require_valid(require: Require, post: Posterior) -> None:
+def require_valid(require: Require, post: Posterior | Sampled) -> None:
     require(
         jnp.isfinite(post.weights),
         "post is no valid posterior. Input that is wrong or too ill-conditioned under jit or vmap "

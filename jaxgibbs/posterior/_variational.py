@@ -15,7 +15,7 @@ from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs._training import _optimizers, _step
 from jaxgibbs._training._batches import Batches
 from jaxgibbs.networks import Network, Variables
-from jaxgibbs.posterior import _data, _model
+from jaxgibbs.posterior import _density
 from jaxgibbs.posterior._model import Model
 from jaxgibbs.posterior._posterior import Posterior
 from jaxgibbs.posterior._prior import TemperedPrior, tempered_prior
@@ -92,7 +92,7 @@ def variational(
         Blundell et al., *Weight uncertainty in neural networks* (2015).
     """
     key = _checks.single_key(key)
-    model, examples = _model.make_model(
+    model, examples = _density.in_memory(
         net,
         variables,
         train,
@@ -101,8 +101,6 @@ def variational(
         groups=groups,
         ignore_label=ignore_label,
     )
-    if isinstance(train, datasets.Stream):
-        examples = _data.in_memory(model, train, "train")
     tempered = tempered_prior(
         model,
         prior_mean=prior_mean,

@@ -1,0 +1,1 @@
+"""Sampling a multiscale Gibbs distribution, by Langevin dynamics at several speeds."""
