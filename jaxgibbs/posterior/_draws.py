@@ -130,7 +130,9 @@ def predict_by_sampling(
     return _predicted(_checks.single_key(key), post, x, draws=draws, linearized=linearized)
 
 
-def fold(key: jax.Array, post: Posterior | Sampled, draws: int, add: Callable[..., Any], state: Any) -> Any:
+def fold(
+    key: jax.Array, post: Posterior | Sampled, draws: int, add: Callable[..., Any], state: Any
+) -> Any:
     """`add(state, number, key, weights)` for each draw, with its own key, in constant memory."""
     each = _NUMBERS_PER_DRAW * post.weights.size
     at_once = _sizing.automatic_batch(draws, each, _MOST_DRAWS_AT_ONCE)
@@ -174,7 +176,9 @@ def _blank(require: Require, post: Posterior | Sampled, x: Any) -> jax.Array:
 
 
 @guarded
-def _sample(require: Require, key: jax.Array, post: Posterior | Sampled, *, draws: int) -> Variables:
+def _sample(
+    require: Require, key: jax.Array, post: Posterior | Sampled, *, draws: int
+) -> Variables:
     _posterior.require_valid(require, post)
     return jax.vmap(lambda weights: post.model.at(weights).variables)(post.draw(key, draws))
 
@@ -193,7 +197,13 @@ def _sample_outputs(
 
 @guarded
 def _predicted(
-    require: Require, key: jax.Array, post: Posterior | Sampled, x: Any, *, draws: int, linearized: bool
+    require: Require,
+    key: jax.Array,
+    post: Posterior | Sampled,
+    x: Any,
+    *,
+    draws: int,
+    linearized: bool,
 ) -> Prediction:
     logits = two_classes if isinstance(post.model.likelihood, Bernoulli) else jnp.asarray
 

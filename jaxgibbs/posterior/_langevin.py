@@ -127,12 +127,20 @@ def langevin(
 
 @guarded
 def _langevin(
-    require: Require, key: jax.Array, density: LogDensity, given: Given, *, batch_size: int, run: Run
+    require: Require,
+    key: jax.Array,
+    density: LogDensity,
+    given: Given,
+    *,
+    batch_size: int,
+    run: Run,
 ) -> Chains:
     model, tempered, examples = density.model, density.tempered, density.examples
     batches, count = Batches(examples, batch_size), _rows.count(examples)
     spreads = model.layout.by_weight(jnp.sqrt(tempered.variances))
-    judged = _rows.take(examples.x, np.unique(np.linspace(0, count - 1, _JUDGED_EXAMPLES).astype(int)))
+    judged = _rows.take(
+        examples.x, np.unique(np.linspace(0, count - 1, _JUDGED_EXAMPLES).astype(int))
+    )
 
     def weights(position: jax.Array) -> jax.Array:
         return tempered.uncentered(spreads * position)

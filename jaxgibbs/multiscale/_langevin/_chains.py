@@ -12,7 +12,7 @@ from jaxgibbs._core import _checks, _memory, _reals
 from jaxgibbs._core._guard import Require
 from jaxgibbs.multiscale._langevin import _mixing, _warm_up
 from jaxgibbs.multiscale._langevin._dynamics import Settings, State, Target, advance
-from jaxgibbs.multiscale._langevin._warm_up import ROUNDS, Given
+from jaxgibbs.multiscale._langevin._warm_up import FOUND, ROUNDS, Given
 
 _WARM_UP_SHARE, _LEAST_DRAWS = 0.3, 8
 _MOST_R_HAT, _LEAST_EFFECTIVE, _MOST_TEMPERATURE_ERROR = 1.05, 100, 0.1
@@ -117,15 +117,16 @@ def planned(chains: Any, steps: int, draws: Any, check_bias: Any, size: int, way
 
 def checked_settings(step_size: Any, ratio: Any) -> Given:
     given = {"step_size": step_size, "ratio": ratio}
-    return Given(**{n: v if v is None else _reals.positive(v, n) for n, v in given.items()})
+    return Given(**{n: FOUND if v is None else _reals.positive(v, n) for n, v in given.items()})
 
 
 def sample(
     require: Require, target: Target, given: Given, key: jax.Array, start: jax.Array, run: Run
 ) -> Chains:
     """From positions over (chains, size). The draws are in the target's own coordinates."""
-    if given.ratio is not None:
-        require((given.ratio > 0) & (given.ratio <= 1), "ratio must lie in (0, 1], not {}.", given.ratio)
+    require(given.step_size > 0, "step_size must be positive, but is {}.", given.step_size)
+    in_range = (given.ratio > 0) & ((given.ratio <= 1) | (given.ratio == FOUND))
+    require(in_range, "ratio must lie in (0, 1], but is {}.", given.ratio)
     key, drawing = jax.random.split(key)
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(run.chains))
     is_prior = target.by_coordinate(target.shares)[None] == 0

@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxgibbs.multiscale._langevin._dynamics import FRICTION, Settings, State, Target, advance
 
 ROUNDS = 20
+# In place of a setting, so that given and found ones share a program.
+FOUND = np.inf
 # The step times the highest frequency. Beyond 2 the dynamics are unstable.
 _REACH = 0.5
 # Curvature is read from the change of the force over this share of a width.
@@ -22,7 +25,7 @@ _UNSTABLE = 100
 
 
 class Given(NamedTuple):
-    """The settings that the user has fixed. None leaves one to the warm-up."""
+    """The settings that the user has fixed. `FOUND` leaves one to the warm-up."""
 
     step_size: Any
     ratio: Any
@@ -47,7 +50,7 @@ def warm_up(
         early = jnp.maximum(1 - 2 * number.astype(dtype) / ROUNDS, 0)
         allowed = _LAST_NOISE * (_FIRST_NOISE / _LAST_NOISE) ** early
         step_size = jnp.minimum(_REACH * jax.lax.rsqrt(stiffness), 2 * FRICTION * allowed / noise)
-        step_size = last.caution * step_size if given.step_size is None else given.step_size
+        step_size = jnp.where(given.step_size == FOUND, last.caution * step_size, given.step_size)
         settings = Settings(jnp.asarray(step_size, dtype), last.settings.ratio, widths)
         first = number * length
         run = functools.partial(advance, target, settings, first=first, last=first + length)
@@ -59,14 +62,13 @@ def warm_up(
             jnp.where(failed[:, None], first_momenta, states.momentum),
         )
         caution = jnp.where(failed.any(), last.caution / 2, jnp.minimum(1.2 * last.caution, 1))
-        if given.ratio is None:
-            excess -= settings.step_size * noise / (2 * FRICTION)
-            ratio = _next_ratio(target, settings, excess, later)
-            # Until the chains have settled, their temperatures say nothing of the ratio.
-            settings = settings._replace(ratio=jnp.where(number < ROUNDS // 4, settings.ratio, ratio))
+        ratio = _next_ratio(target, settings, excess - step_size * noise / (2 * FRICTION), later)
+        # Until the chains have settled, their temperatures say nothing of the ratio.
+        is_due = (given.ratio == FOUND) & (number >= ROUNDS // 4)
+        settings = settings._replace(ratio=jnp.where(is_due, ratio, settings.ratio).astype(dtype))
         return _Round(states, settings, caution), None
 
-    ratio = jnp.where(target.levels[0], _MOST_RATIO, 1) if given.ratio is None else given.ratio
+    ratio = jnp.where(given.ratio == FOUND, jnp.where(target.levels[0], _MOST_RATIO, 1), given.ratio)
     one = jnp.ones((), dtype)
     settings = Settings(one, jnp.asarray(ratio, dtype), jnp.ones_like(states.position[0]))
     found = jax.lax.scan(one_round, _Round(states, settings, one), jnp.arange(ROUNDS))[0]
@@ -86,7 +88,9 @@ def _next_ratio(target: Target, settings: Settings, excess: jax.Array, later: in
     return jnp.where(target.levels[0], ratio, 1)
 
 
-def _bend(target: Target, position: jax.Array, batch: Any, widths: jax.Array, way: jax.Array) -> Any:
+def _bend(
+    target: Target, position: jax.Array, batch: Any, widths: jax.Array, way: jax.Array
+) -> Any:
     """The curvature times a direction, in widths. A difference also sees the kinks of a ReLU."""
     ends = position[None] + _NUDGE * jnp.stack([way, -way]) * widths[None]
     ahead, behind = jax.lax.map(lambda end: target.force(end, batch), ends)
