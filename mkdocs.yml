@@ -51,6 +51,7 @@ nav:
   - Fit a posterior:
       - predictions.md
       - curvatures.md
+      - sampling.md
       - certificates.md
       - multiscale.md
       - bounds.md

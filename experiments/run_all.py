@@ -24,6 +24,7 @@ SCRIPTS = [
     "regularizer",
     "theorems",
     "teacher_student",
+    "sampler",
     "alpha",
     "uci",
     "outliers",

@@ -1,4 +1,7 @@
-"""Asadi & Abbe's Figures 1 and 2: a student's risk against alpha, and a wide prior as control."""
+"""Asadi & Abbe's Figures 1 and 2: a student's risk against alpha.
+
+One control is a wide prior. The other is alpha 0 under the narrowed prior that has the same mean.
+"""
 
 import functools
 
@@ -45,7 +48,7 @@ def draw_task(key: jax.Array) -> tuple[posterior.Curvature, jax.Array, jax.Array
 
 @jax.jit
 @functools.partial(jax.vmap, in_axes=(0, None, None))
-def best_risk(task: tuple, prior_variance: float, alpha: float) -> tuple[jax.Array, jax.Array]:
+def best_risk(task: tuple, prior_variance: np.ndarray, alpha: float) -> tuple[jax.Array, jax.Array]:
     """The risk on one fresh set at the temperature that is best on the other, and that one."""
     curvature, x, y, key = task
 
@@ -62,16 +65,26 @@ def best_risk(task: tuple, prior_variance: float, alpha: float) -> tuple[jax.Arr
     return for_reporting[best], jnp.asarray(temperatures)[best]
 
 
+def narrowed(variance: float, alpha: float) -> np.ndarray:
+    """For each layer. At alpha 1 the earlier ones would be 0, which a prior cannot be."""
+    return variance * np.maximum((1 - alpha) ** np.arange(STUDENT_DEPTH)[::-1], 1e-9)
+
+
 tasks = jax.jit(jax.vmap(draw_task))(jax.random.split(jax.random.key(0), teachers))
 figure, axes = plt.subplots(2, 3, figsize=(12, 6), sharex=True, layout="constrained")
 tables = []
 for (title, variance), (top, bottom) in zip(PRIORS.items(), axes.T, strict=True):
-    results = [np.array(best_risk(tasks, variance, alpha)) for alpha in track(alphas, title)]
-    risk, chosen = np.stack(results, axis=1)  # each over (alpha, teacher)
+    results = [
+        [*best_risk(tasks, narrowed(variance, 0), alpha), best_risk(tasks, narrowed(variance, alpha), 0 * alpha)[0]]
+        for alpha in track(alphas, title)
+    ]
+    risk, chosen, control = np.stack(results, axis=1)  # each over (alpha, teacher)
     for ax, values in [(top, risk), (bottom, risk - risk[0])]:
         ax.plot(alphas, values.mean(axis=1), marker="o", markersize=3, label="mean")
         band = np.percentile(values, [10, 90], axis=1)
         ax.fill_between(alphas, *band, alpha=0.2, linewidth=0, label="10th to 90th percentile")
+    for ax, values in [(top, control), (bottom, control - risk[0])]:
+        ax.plot(alphas, values.mean(axis=1), "--", label="alpha 0, with the narrowed prior")
     top.set_title(f"{title}: prior variance {variance:g}")
     bottom.axhline(0, color="gray", linewidth=0.8)
     bottom.set_xlabel("alpha")
@@ -81,6 +94,9 @@ for (title, variance), (top, bottom) in zip(PRIORS.items(), axes.T, strict=True)
         "risk_mean": risk.mean(axis=1),
         "risk_sd": risk.std(axis=1, ddof=1),
         "beats_both_ends": (risk < risk[[0, -1]].min(axis=0)).sum(axis=1),
+        "narrowed_mean": control.mean(axis=1),
+        "beats_narrowed": (risk < control).sum(axis=1),
+        "gap_half_width": [records.half_width(each) for each in risk - control],
         "temperature_median": np.median(chosen, axis=1),
         "teachers": teachers,
     }
@@ -88,6 +104,6 @@ for (title, variance), (top, bottom) in zip(PRIORS.items(), axes.T, strict=True)
 
 axes[0, 0].set_ylabel("population risk")
 axes[1, 0].set_ylabel("change from alpha 0, by teacher")
-axes[0, 0].legend(fontsize="small")
+records.share_legend(figure, axes[0])
 records.save_figure(options, "teacher-student", figure, "Risk by alpha", f"{teachers} teachers")
 records.save_table(options, "teacher-student", pd.concat(tables))

@@ -1,10 +1,12 @@
-"""Asadi & Abbe's Theorems 1, 2, 3 and 5, each on random problems small enough for brute force."""
+"""Asadi & Abbe's Theorems 1 to 6, each on random problems small enough for brute force."""
+
+import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from scipy import optimize
+from scipy import optimize, stats
 
 from common import records
 from common.options import parse
@@ -16,6 +18,8 @@ STATES, GRID = 24, np.linspace(-6, 6, 41)
 CELLS = discrete.coarsening([np.arange(STATES) % 7, np.arange(7) % 3])
 POINTS = np.stack(np.meshgrid(GRID, GRID, GRID, indexing="ij"), axis=-1)
 BOUNDED = {"n": 10_000, "input_norm": 1.0, "target_norm": 1.0}
+DEPTH = 3
+WEIGHTS = np.linspace(-1, 1, 5) / DEPTH
 
 
 def total_variation(log_p: jax.Array, log_q: jax.Array) -> float:
@@ -57,6 +61,43 @@ def distance_from_gaussian(rng: np.random.Generator, temperatures: np.ndarray) -
     return total_variation(on_grid.distribution, density)
 
 
+@jax.jit
+def learned(losses: jax.Array, temperatures: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """For each training set's mean loss, the posterior under a uniform prior, and its divergences."""
+    scales, prior = discrete.decimation(losses.shape[1:]), jnp.zeros(losses.shape[1:])
+
+    def of_set(loss: jax.Array) -> tuple[jax.Array, jax.Array]:
+        log_p = multiscale.min_relative_entropy(loss, prior, temperatures, scales).distribution
+        return jnp.exp(log_p), multiscale.kl_by_scale(log_p, prior, scales)
+
+    return jax.vmap(of_set)(losses)
+
+
+def risks_and_bounds(rng: np.random.Generator) -> dict[str, float]:
+    """An example is one of two points, so a training set is known by how often it has the first."""
+    (outputs, targets), chance, n = rng.uniform(-1, 1, (2, 2)), rng.uniform(0.2, 0.8), BOUNDED["n"]
+    for weights in np.meshgrid(*[WEIGHTS] * DEPTH, indexing="ij"):
+        outputs = outputs + np.tanh(weights[..., None] * outputs)
+    of_first, of_second = np.moveaxis((outputs - targets) ** 2, -1, 0)
+    counts = np.arange(n + 1)
+    sets = stats.binom.pmf(counts, n, chance)
+    training = np.multiply.outer(counts / n, of_first - of_second) + of_second
+    population = chance * of_first + (1 - chance) * of_second
+    # The comparator is on the best weights alone.
+    its_kls = np.log(len(WEIGHTS)) * np.arange(DEPTH, 0, -1)
+    posteriors, kls = map(np.asarray, learned(training, bounds.optimal_temperatures(its_kls, **BOUNDED)))
+
+    def mean(risks: np.ndarray) -> float:
+        return sets @ (posteriors * risks).reshape(n + 1, -1).sum(axis=1)
+
+    return {
+        "gap": mean(population - training),
+        "gap_bound": float(bounds.generalization_gap(sets @ kls, **BOUNDED)),
+        "excess": mean(population) - population.min(),
+        "excess_bound": float(bounds.excess_risk(its_kls, **BOUNDED)),
+    }
+
+
 def trial(seed: int) -> dict[str, float]:
     rng = np.random.default_rng(seed)
     (energy, prior), temperatures = rng.normal(size=(2, STATES)), rng.uniform(0.5, 2, size=3)
@@ -75,6 +116,7 @@ def trial(seed: int) -> dict[str, float]:
         "multiscale_bound": float(bounds.excess_risk(kls, **BOUNDED)),
         "single_scale_bound": float(bounds.single_scale(kls[0], **BOUNDED)),
         "hoeffding_bound": float(bounds.hoeffding(kls[0], **BOUNDED)),
+        **risks_and_bounds(rng),
     }
 
 

@@ -30,8 +30,13 @@ def theorems(folder: Path) -> Iterator[Claim]:
     )
     yield Claim(
         "The generalisation and excess risk are bounded (Theorems 4 and 6)",
-        "These hold in expectation, for weights of bounded norm. Their constant here is ours.",
-        [Case("any", "a bound", "no Gaussian posterior meets the norm's bound", "", UNTESTED)],
+        "These hold in expectation, for weights of bounded norm, and their constant here is ours. "
+        "Each is summed exactly over all training sets of 10,000 examples, for three layers of one "
+        "weight with five values. The value, and then its bound.",
+        [
+            judge(name, "below", table[[column, f"{column}_bound"]], lambda both: both[0] <= both[1], digits=".2g")
+            for name, column in [("the generalisation gap", "gap"), ("the excess risk", "excess")]
+        ],
     )
     yield Claim(
         "The multiscale bound is the tighter (Theorem 5)",
@@ -54,7 +59,7 @@ def theorems(folder: Path) -> Iterator[Claim]:
 
 
 def teacher_student(folder: Path) -> Iterator[Claim]:
-    table, cases = pd.read_csv(folder / "teacher-student.csv"), []
+    table, cases, own = pd.read_csv(folder / "teacher-student.csv"), [], []
     for variance, rows in table.groupby("prior_variance"):
         best = rows.loc[rows.risk_mean.iloc[1:-1].idxmin()]
         ends, wins, teachers = rows.iloc[[0, -1]], int(best.beats_both_ends), int(best.teachers)
@@ -69,9 +74,25 @@ def teacher_student(folder: Path) -> Iterator[Claim]:
                 control,
             )
         )
+        gap = best.risk_mean - best.narrowed_mean
+        own.append(
+            Case(
+                cases[-1].name,
+                "",
+                f"{best.risk_mean:.3f}, {best.narrowed_mean:.3f}; {gap:+.4f} ± {best.gap_half_width:.4f}",
+                *verdict(int(best.beats_narrowed), teachers, gap < -best.gap_half_width),
+                control,
+            )
+        )
     yield Claim(
         "An intermediate alpha beats both ends",
         "[Figures 1 and 2](teacher-student.png), with a teacher for each seed. The risk at alpha "
         "0, at the alpha between that is best on average, and at 1. The setting's sizes are ours.",
         cases,
+    )
+    yield Claim(
+        "Alpha beats the ordinary posterior that has the same mean",
+        "This control is ours. The risk at that best alpha, and at alpha 0 under the prior that is "
+        "narrowed to match, each at its best temperature. Their difference has its 95% interval.",
+        own,
     )
