@@ -1,7 +1,7 @@
 """Asadi & Abbe's MNIST run (Chaining Meets Chain Rule, 2020), with Langevin dynamics.
 
-Their network is 784-100-10 with ReLU and a softmax. Its energy is the mean squared distance from the
-one-hot label, at the temperatures 1e-6 and 2e-6. Their prior is flat, and ours has variance 1.
+Their network is 784-100-10 with ReLU and a softmax. Its energy is the mean squared distance from
+the one-hot label, at the temperatures 1e-6 and 2e-6. Their prior is flat, and ours has variance 1.
 """
 
 import time

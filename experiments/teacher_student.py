@@ -75,7 +75,10 @@ figure, axes = plt.subplots(2, 3, figsize=(12, 6), sharex=True, layout="constrai
 tables = []
 for (title, variance), (top, bottom) in zip(PRIORS.items(), axes.T, strict=True):
     results = [
-        [*best_risk(tasks, narrowed(variance, 0), alpha), best_risk(tasks, narrowed(variance, alpha), 0 * alpha)[0]]
+        [
+            *best_risk(tasks, narrowed(variance, 0), alpha),
+            best_risk(tasks, narrowed(variance, alpha), 0 * alpha)[0],
+        ]
         for alpha in track(alphas, title)
     ]
     risk, chosen, control = np.stack(results, axis=1)  # each over (alpha, teacher)

@@ -1,7 +1,5 @@
 """Asadi & Abbe's Theorems 1 to 6, each on random problems small enough for brute force."""
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -63,7 +61,7 @@ def distance_from_gaussian(rng: np.random.Generator, temperatures: np.ndarray) -
 
 @jax.jit
 def learned(losses: jax.Array, temperatures: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """For each training set's mean loss, the posterior under a uniform prior, and its divergences."""
+    """For each set's mean loss, the posterior under a uniform prior, and its divergences."""
     scales, prior = discrete.decimation(losses.shape[1:]), jnp.zeros(losses.shape[1:])
 
     def of_set(loss: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -85,7 +83,9 @@ def risks_and_bounds(rng: np.random.Generator) -> dict[str, float]:
     population = chance * of_first + (1 - chance) * of_second
     # The comparator is on the best weights alone.
     its_kls = np.log(len(WEIGHTS)) * np.arange(DEPTH, 0, -1)
-    posteriors, kls = map(np.asarray, learned(training, bounds.optimal_temperatures(its_kls, **BOUNDED)))
+    posteriors, kls = map(
+        np.asarray, learned(training, bounds.optimal_temperatures(its_kls, **BOUNDED))
+    )
 
     def mean(risks: np.ndarray) -> float:
         return sets @ (posteriors * risks).reshape(n + 1, -1).sum(axis=1)

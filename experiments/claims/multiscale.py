@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from claims.judge import UNTESTED, Case, Claim, close_to, judge, verdict
+from claims.judge import Case, Claim, close_to, judge, verdict
 
 _SAME_DISTRIBUTION = 1e-6
 
@@ -34,7 +34,13 @@ def theorems(folder: Path) -> Iterator[Claim]:
         "Each is summed exactly over all training sets of 10,000 examples, for three layers of one "
         "weight with five values. The value, and then its bound.",
         [
-            judge(name, "below", table[[column, f"{column}_bound"]], lambda both: both[0] <= both[1], digits=".2g")
+            judge(
+                name,
+                "below",
+                table[[column, f"{column}_bound"]],
+                lambda both: both[0] <= both[1],
+                digits=".2g",
+            )
             for name, column in [("the generalisation gap", "gap"), ("the excess risk", "excess")]
         ],
     )
@@ -79,7 +85,8 @@ def teacher_student(folder: Path) -> Iterator[Claim]:
             Case(
                 cases[-1].name,
                 "",
-                f"{best.risk_mean:.3f}, {best.narrowed_mean:.3f}; {gap:+.4f} ± {best.gap_half_width:.4f}",
+                f"{best.risk_mean:.3f}, {best.narrowed_mean:.3f}; "
+                f"{gap:+.4f} ± {best.gap_half_width:.4f}",
                 *verdict(int(best.beats_narrowed), teachers, gap < -best.gap_half_width),
                 control,
             )

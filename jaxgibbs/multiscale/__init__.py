@@ -1,6 +1,7 @@
 """Multiscale entropies and the distributions that optimise them (Asadi & Abbe, 2020).
 
-Every function but `langevin` serves both families: `scales`, from `discrete` or `gaussian`, says which.
+Every function but `langevin` serves both families: `scales`, from `discrete` or `gaussian`, says
+which.
 Temperatures run from the finest scale to the coarsest, as an array or a `Schedule`.
 """
 

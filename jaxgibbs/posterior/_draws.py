@@ -104,8 +104,8 @@ def predict_by_sampling(
         x: a batch of inputs.
         draws: how many. Memory does not grow with them.
         linearized: whether f is the linearised network of `predict`, which then needs no pass for
-            each output. The network itself suits `langevin` and `variational`, which are fitted to it. A
-            Gauss-Newton posterior is wide along directions that only the linearised network
+            each output. The network itself suits `langevin` and `variational`, which are fitted to
+            it. A Gauss-Newton posterior is wide along directions that only the linearised network
             ignores, so there the network's own draws can predict very badly.
 
     Returns:

@@ -63,8 +63,8 @@ def save(
     """
     if isinstance(fitted, _posterior.Sampled):
         raise TypeError(
-            "save takes no posterior from langevin. Save its arrays yourself: posterior.sample gives "
-            "variables, and post.chains.draws holds every draw as a vector."
+            "save takes no posterior from langevin. Save its arrays yourself: posterior.sample "
+            "gives variables, and post.chains.draws holds every draw as a vector."
         )
     if not isinstance(fitted, Posterior | Curvature):
         raise TypeError(

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxgibbs._core import _checks, _rewrite, _rows
+from jaxgibbs._core import _checks, _rows
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs._training._batches import Batches, Start

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
-from jaxgibbs import datasets, gaussian
+from jaxgibbs import gaussian
 from jaxgibbs._core import _checks, _fingerprint, _reals
 from jaxgibbs._core._examples import Examples
 from jaxgibbs._core._guard import Require, guarded

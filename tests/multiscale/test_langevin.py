@@ -100,7 +100,9 @@ def test_quadratic_energies_agree_with_the_solver_at_three_scales(scales, cases)
 
 
 def test_the_diagnostics_of_an_autoregression():
-    values = signal.lfilter([1], [1, -0.8], np.random.default_rng(1).normal(size=(8, 50_100)))[:, 100:]
+    values = signal.lfilter([1], [1, -0.8], np.random.default_rng(1).normal(size=(8, 50_100)))[
+        :, 100:
+    ]
     size, r_hat = jax.jit(_mixing.effective_size), jax.jit(_mixing.r_hat)
     np.testing.assert_allclose(size(values), 400_000 * 0.2 / 1.8, rtol=0.1)
     assert r_hat(values) < 1.01

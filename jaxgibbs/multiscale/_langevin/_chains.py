@@ -72,12 +72,12 @@ class Chains(NamedTuple):
 
     @property
     def mixed(self) -> jax.Array:
-        """Whether none diverged, every R-hat is below 1.05, and every effective size is over 100."""
+        """Whether none diverged, each R-hat is below 1.05, and each effective size is over 100."""
         settled = (self.r_hat < _MOST_R_HAT) & (self.effective_size > _LEAST_EFFECTIVE)
         return settled.all(axis=-1) & ~self.diverged.any(axis=-1)
 
     def to_arviz(self) -> dict[str, dict[str, Any]]:
-        """ArviZ's groups `posterior` and `sample_stats`, as NumPy arrays over (chain, draw, ...)."""
+        """ArviZ's groups `posterior` and `sample_stats`, as arrays over (chain, draw, ...)."""
         energies = np.asarray(self.energies)
         diverging = np.broadcast_to(np.asarray(self.diverged)[:, None], energies.shape)
         return {
@@ -87,7 +87,7 @@ class Chains(NamedTuple):
 
 
 class Run(NamedTuple):
-    """All that decides what is compiled. The lengths are the steps in a round, and between draws."""
+    """What decides the program. The lengths are the steps in a round, and between draws."""
 
     chains: int
     draws: int
@@ -184,8 +184,8 @@ def warn_of_doubts(found: Chains, more_steps: str) -> None:
         )
     elif not found.mixed:
         warn(
-            f"The chains have not mixed: R-hat is up to {float(found.r_hat.max()):.3g}, and the least "
-            f"effective size is {float(found.effective_size.min()):.0f}. {more_steps}"
+            f"The chains have not mixed: R-hat is up to {float(found.r_hat.max()):.3g}, and the "
+            f"least effective size is {float(found.effective_size.min()):.0f}. {more_steps}"
         )
     elif worst > _MOST_TEMPERATURE_ERROR:
         warn(

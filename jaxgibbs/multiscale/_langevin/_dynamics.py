@@ -38,7 +38,7 @@ class Target(NamedTuple):
 
     @property
     def levels(self) -> jax.Array:
-        """How often each scale is slowed. Scales with equal shares have a potential, and one clock."""
+        """How often a scale is slowed. Those with equal shares have a potential, and one clock."""
         return jnp.append(jnp.cumsum((self.shares[:-1] != self.shares[1:])[::-1])[::-1], 0)
 
     def force(self, position: jax.Array, batch: Any) -> jax.Array:

@@ -15,7 +15,7 @@ def r_hat(values: jax.Array) -> jax.Array:
 
 
 def effective_size(values: jax.Array) -> jax.Array:
-    """Of the mean, from the autocorrelations up to where their sums in pairs stop being positive."""
+    """Of the mean, from the autocorrelations for as long as their sums in pairs are positive."""
     halves = _halves(values)
     (within, pooled), length = _variances(halves), halves.shape[1]
     spectrum = jnp.fft.rfft(halves - halves.mean(axis=1, keepdims=True), 2 * length)

@@ -137,7 +137,7 @@ def _langevin(
     dtype, size = jnp.result_type(float), scales.sizes[0]
     prior = _distribution.prepared(require, prior, "prior", dtype)
     schedule = _schedule.as_schedule(require, temperatures, dtype)
-    # The prior's root is a lower triangle, so whitening keeps the leading coordinates to themselves.
+    # The prior's root is a lower triangle, so whitening keeps leading coordinates to themselves.
     basis = _roots.inverse(prior.precision_root)
     if not scales.is_decimation:
         basis = _nested(basis, scales)

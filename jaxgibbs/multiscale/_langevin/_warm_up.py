@@ -68,7 +68,9 @@ def warm_up(
         settings = settings._replace(ratio=jnp.where(is_due, ratio, settings.ratio).astype(dtype))
         return _Round(states, settings, caution), None
 
-    ratio = jnp.where(given.ratio == FOUND, jnp.where(target.levels[0], _MOST_RATIO, 1), given.ratio)
+    ratio = jnp.where(
+        given.ratio == FOUND, jnp.where(target.levels[0], _MOST_RATIO, 1), given.ratio
+    )
     one = jnp.ones((), dtype)
     settings = Settings(one, jnp.asarray(ratio, dtype), jnp.ones_like(states.position[0]))
     found = jax.lax.scan(one_round, _Round(states, settings, one), jnp.arange(ROUNDS))[0]
