@@ -57,9 +57,11 @@ def draw(results: dict[str, xr.Dataset]) -> Figure:
         for estimator, ax in zip(ESTIMATORS, planes, strict=True):
             plot.information_plane(result, estimator=estimator, join_layers=True, **shown, ax=ax)
             ax.set_title(f"{name}, {estimator}")
-        plot.diagnostic_curves(result, "ratio", split="train", **shown, ax=gradients)
+        # A network whose units have all died has no gradient, and so no ratio.
+        alive = result.sel(seed=result.ratio.notnull().all(("step", "split", "layer")))
+        plot.diagnostic_curves(alive, "ratio", split="train", **shown, ax=gradients)
         gradients.axhline(1, color="0.5", linestyle=":")
-        gradients.set(title=f"{name}, the weights into each layer", yscale="log")
+        gradients.set(title=f"{name}, gradients of {alive.seed.size} seeds", yscale="log")
     records.share_legend(figure, grid[:, 0])
     return figure
 
