@@ -42,7 +42,7 @@ def swept(options: Options, name: str, size: Size, x: np.ndarray, y: np.ndarray)
         size,
         **shared,
         splits={"all": (x, y), "train": train},
-        layers=[f"hidden_{depth}" for depth in range(1, len(WIDTHS))],
+        layers=[f"hidden_{depth}" for depth in range(options.choose(1, quick=5), len(WIDTHS))],
         estimators=ESTIMATORS,
         baseline=False,
         probes={"gradient": flow.gradient_statistics},
@@ -68,7 +68,9 @@ def draw(results: dict[str, xr.Dataset]) -> Figure:
 
 def with_ratio(result: xr.Dataset) -> xr.Dataset:
     """The gradient's signal over its noise, for the weights that feed each hidden layer."""
-    ratio = (result.gradient_mean / result.gradient_spread).isel(gradient_part=slice(-1))
+    ratio = (result.gradient_mean / result.gradient_spread).isel(
+        gradient_part=slice(-1 - result.layer.size, -1)
+    )
     return result.assign(ratio=ratio.drop_vars("gradient_part").rename(gradient_part="layer"))
 
 

@@ -24,6 +24,7 @@ SCRIPTS = [
     "regularizer",
     "theorems",
     "teacher_student",
+    "narrowed_prior",
     "sampler",
     "alpha",
     "uci",

@@ -23,7 +23,7 @@ mlp = networks.mlp((100, 10))
 net = mlp._replace(
     apply=lambda v, x: networks.Layers(logits=jax.nn.softmax(mlp.apply(v, x)["logits"]))
 )
-key, epochs = jax.random.key(0), options.epochs or options.choose(100, quick=70)
+key, epochs = jax.random.key(0), options.epochs or options.choose(300, quick=70)
 began = time.monotonic()
 with warnings.catch_warnings(action="ignore", category=multiscale.MixingWarning):
     post = posterior.langevin(

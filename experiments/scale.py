@@ -26,6 +26,7 @@ result = training.sweep(
         "gibbs": information.gibbs,
         "scale-free": functools.partial(information.gibbs, temperature="spread"),
     },
+    layers=options.choose(None, quick=["hidden_1", "logits"]),
     diagnostics={"probe": information.linear_probe},
     measure_at=training.round_steps(size.epochs, training.steps_per_epoch(train)),
 )

@@ -117,11 +117,10 @@ def as_if_on(monkeypatch):
 
 @pytest.fixture
 def optimized():
-    """Compiles as for users. That is the quicker way for a test that runs long."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", False)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
+    import support
+
+    with support.optimizing():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Small data, and slow references in float64 that share no code with the package."""
 
+import contextlib
 import functools
 import gzip
 import struct
@@ -19,6 +20,17 @@ KEY = jax.random.key(0)
 # Shared objects let tests reuse each other's compiled programs.
 NET = networks.mlp((7, 5, 3), activation=jax.nn.tanh)
 ADAM = optax.adam(0.02)
+
+
+@contextlib.contextmanager
+def optimizing():
+    """Compiles as for users. That is the quicker way for a test that runs long."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", before)
 
 
 def blobs(examples, seed=0):

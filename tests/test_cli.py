@@ -201,8 +201,9 @@ def test_the_table_marks_values_at_their_ceilings(monkeypatch, full_result):
     gibbs, bins = (line.split() for line in printed.splitlines() if "hidden_1" in line)
     assert "*" not in "".join(gibbs)
     # Every row has its own bins, so even shuffled labels are known in full.
-    assert bins[3::2] == [f"{bits:.3f}" for bits in (np.log2(50), 1.5738, 4.0700, 1.5738)]
-    assert [cell.endswith("*") for cell in bins[4::2]] == [True, True, False, True]
+    spread = full_result.spread.sel(layer="hidden_1").isel(step=-1).mean().item()
+    assert bins[3::2] == [f"{bits:.3f}" for bits in (np.log2(50), 1.5738, 4.0700, 1.5738, spread)]
+    assert [cell.endswith("*") for cell in bins[4::2]] == [True, True, False, True, False]
     assert "* Within 1% of its ceiling" in printed
     assert_refused("plot flow-synthetic.nc --compare --estimator bins", "Leave out --estimator")
 

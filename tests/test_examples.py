@@ -33,9 +33,7 @@ def with_tiny_images(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, request):
-    if page.name == "README.md":  # the whole main job
-        request.getfixturevalue("optimized")
+def test_page(page):
     text, namespace = page.read_text(encoding="utf-8"), {}
     for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.M | re.S):
         if language == "python":

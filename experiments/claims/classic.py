@@ -25,7 +25,7 @@ def claims(folder: Path) -> Iterator[Claim]:
     fall = f"How far I(X;T) ends below its peak. A fall of {COMPRESSED} bits is compression."
 
     def judged(name: str, paper: str, values: Any, test: Test, network: str, **more: Any) -> Case:
-        fitted = of("accuracy", network=network, estimator="bins").hidden_1.to_numpy() > FITTED
+        fitted = of("accuracy", network=network, estimator="bins").hidden_5.to_numpy() > FITTED
         return judge(name, paper, values, test, reached=fitted, seen="too few fit", **more)
 
     yield Claim(

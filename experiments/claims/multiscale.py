@@ -65,7 +65,7 @@ def theorems(folder: Path) -> Iterator[Claim]:
 
 
 def teacher_student(folder: Path) -> Iterator[Claim]:
-    table, cases, own = pd.read_csv(folder / "teacher-student.csv"), [], []
+    table, cases = pd.read_csv(folder / "teacher-student.csv"), []
     for variance, rows in table.groupby("prior_variance"):
         best = rows.loc[rows.risk_mean.iloc[1:-1].idxmin()]
         ends, wins, teachers = rows.iloc[[0, -1]], int(best.beats_both_ends), int(best.teachers)
@@ -80,17 +80,6 @@ def teacher_student(folder: Path) -> Iterator[Claim]:
                 control,
             )
         )
-        gap = best.risk_mean - best.narrowed_mean
-        own.append(
-            Case(
-                cases[-1].name,
-                "",
-                f"{best.risk_mean:.3f}, {best.narrowed_mean:.3f}; "
-                f"{gap:+.4f} ± {best.gap_half_width:.4f}",
-                *verdict(int(best.beats_narrowed), teachers, gap < -best.gap_half_width),
-                control,
-            )
-        )
     yield Claim(
         "An intermediate alpha beats both ends",
         "[Figures 1 and 2](teacher-student.png), with a teacher for each seed. The risk at alpha "
@@ -99,7 +88,18 @@ def teacher_student(folder: Path) -> Iterator[Claim]:
     )
     yield Claim(
         "Alpha beats the ordinary posterior that has the same mean",
-        "This control is ours. The risk at that best alpha, and at alpha 0 under the prior that is "
-        "narrowed to match, each at its best temperature. Their difference has its 95% interval.",
-        own,
+        "This control is ours. The risk at alpha 0.7, and at alpha 0 under the prior that is "
+        "narrowed to match, each at its best temperature. [Table](narrowed-prior.csv).",
+        [
+            judge(
+                f"prior variance {variance:g}",
+                "",
+                rows[["multiscale", "narrowed"]],
+                lambda risks: risks[0] < risks[1],
+                digits=".3f",
+            )
+            for variance, rows in pd.read_csv(folder / "narrowed-prior.csv").groupby(
+                "prior_variance"
+            )
+        ],
     )

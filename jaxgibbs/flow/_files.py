@@ -100,6 +100,9 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
             f"{path} has format version {version}, which is newer than the version "
             f"{FORMAT_VERSION} that this jaxgibbs reads. Upgrade jaxgibbs."
         )
+    if "positions" in result.coords and result.positions.dtype == object:
+        # Joining results leaves NaN for a layer that one lacks, which NetCDF holds as "".
+        result.positions.values[result.positions.values == ""] = np.nan
     return result.isel({_SCALAR_AXIS: 0}, missing_dims="ignore")
 
 

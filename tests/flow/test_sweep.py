@@ -31,6 +31,7 @@ def test_the_result_is_labelled(result):
         "split": ["train", "test"],
         "layer": ["hidden_1", "hidden_2", "logits"],
         "width": [7, 5, 3],
+        "positions": ["none"] * 3,
         "estimator": ["gibbs"],
     }
     assert [result[name].units for name in QUANTITIES] == ["bits"] * 3 + ["nats", "fraction"]

@@ -7,7 +7,7 @@ from scipy import spatial, special, stats
 
 from jaxgibbs import information
 from jaxgibbs.information import _nearest
-from support import KEY
+from support import KEY, optimizing
 
 N = 1000
 A, NOISE, OTHER = np.random.default_rng(0).normal(size=(3, N, 1))
@@ -22,8 +22,14 @@ def entropy(values):
     return stats.entropy(np.unique(values, return_counts=True)[1], base=2)
 
 
+def mutual(a, b):
+    """Its loops run long, so it is quicker with the compiler's optimisations."""
+    with optimizing():
+        return information.mutual(KEY, a, b)
+
+
 def mutual_bits(a, b):
-    return information.mutual(KEY, a, b).bits
+    return mutual(a, b).bits
 
 
 BOTH = pytest.mark.parametrize(
@@ -118,9 +124,9 @@ def test_ksg_under_vmap_gives_nan_only_where_it_is_due():
 def test_the_standard_error_covers_the_truth_and_zero():
     rng, scores = np.random.default_rng(3), []
     for a, noise in rng.normal(size=(8, 2, N, 1)):
-        found = information.mutual(KEY, a, 0.8 * a + 0.6 * noise)
+        found = mutual(a, 0.8 * a + 0.6 * noise)
         scores.append((found.bits - TRUTH) / found.standard_error)
-        independent = information.mutual(KEY, a, noise**3)
+        independent = mutual(a, noise**3)
         assert independent.bits <= min(2 * independent.standard_error, 0.05)
         assert not found.near_ceiling
     assert 0.4 < np.sqrt(np.mean(np.square(scores))) < 1.8
@@ -128,7 +134,7 @@ def test_the_standard_error_covers_the_truth_and_zero():
 
 @pytest.mark.slow
 def test_a_function_is_marked_as_near_the_ceiling():
-    found = information.mutual(KEY, A, np.exp(A))
+    found = mutual(A, np.exp(A))
     assert found.near_ceiling
     np.testing.assert_allclose(found.ceiling, np.log2(N), rtol=1e-6)
     assert found.ceiling - 1 < found.bits <= found.ceiling
