@@ -32,7 +32,7 @@ with warnings.catch_warnings(action="ignore", category=multiscale.MixingWarning)
         net.init(key, train[0][:1]),
         train,
         likelihood="gaussian",
-        noise_variance=len(train[0]) / 2,  # which makes the summed loss that mean, plus a constant
+        noise_variance=len(train[0]) / 2,  # which makes the summed loss that mean
         temperature=FINEST,
         alpha=COARSER / (FINEST + COARSER),
         epochs=epochs,

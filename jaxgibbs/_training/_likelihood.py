@@ -53,6 +53,10 @@ class Likelihood:
         """The same for a batch, whatever axes its outputs have."""
         return self.loss(outputs, y)
 
+    def misfit(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        """The summed loss less any constant, beside which float32 would lose its changes."""
+        return self.loss(outputs, y).sum()
+
     def kept(self, y: Any) -> Any:
         """Which labels are not ignored, or None for all."""
         return (
@@ -321,6 +325,9 @@ class Normal(_Elementwise):
     def terms(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         spread = jnp.broadcast_to(jnp.sqrt(self.noise_variance), outputs.shape)
         return -jax.scipy.stats.norm.logpdf(y, outputs, spread)
+
+    def misfit(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        return (_weights(self.kept(y), y) * (self._root(outputs) * (outputs - y)) ** 2).sum() / 2
 
     def sums(self, outputs: jax.Array, y: Any, like: Any, positions: int) -> Sums:
         kept, axes = _weights(self.kept(y), y), range(1 + positions)

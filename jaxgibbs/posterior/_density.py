@@ -41,7 +41,7 @@ class LogDensity:
         return self.model.at(self._checked(weights)).variables
 
     def loss(self, weights: jax.Array, batch: Examples) -> jax.Array:
-        return self.model.likelihood.loss(self.model.at(weights).outputs(batch.x), batch.y).sum()
+        return self.model.likelihood.misfit(self.model.at(weights).outputs(batch.x), batch.y)
 
     def _checked(self, weights: Any) -> jax.Array:
         if getattr(weights, "shape", None) != (self.model.layout.size,):

@@ -166,7 +166,9 @@ def _langevin(
         chosen = np.unique(np.linspace(0, outputs.size - 1, _JUDGED_OUTPUTS).astype(int))
         return jnp.append(density.loss(weights(position), examples), outputs.ravel()[chosen])
 
-    target = Target(model.layout.sizes, tempered.shares, energy, batch, fold, summaries)
+    target = Target(
+        model.layout.sizes, tempered.shares, energy, batches.per_epoch, batch, fold, summaries
+    )
     start = jnp.tile(tempered.centered(model.weights) / spreads, (run.chains, 1))
     found = _chains.sample(require, target, given, key, start, run)
     return found._replace(draws=jax.vmap(jax.vmap(weights))(found.draws))

@@ -56,6 +56,10 @@ def test_minibatches_give_the_exact_posterior_of_a_linear_model_and_the_rest_is_
         exact = posterior.predict(posterior.gibbs(curvature, **prior), NEW)
         assert (abs(found.mean - exact.mean) < 0.15 * exact.variance**0.5).all()
         np.testing.assert_allclose(found.variance, exact.variance, rtol=0.15)
+    a, b = np.asarray(post.chains.draws[0, 0])
+    squares = np.square(a * (X + 1) + b - Y).sum()
+    np.testing.assert_allclose(post.chains.energies[0, 0], squares / 0.18, rtol=1e-5)
+    assert abs(post.chains.temperature_errors).max() < 0.1
     assert posterior.sample(KEY, post, 3)["params"]["a"].shape == (3, 1)
     assert np.isfinite(posterior.scores(found, np.sin(2 * NEW)).nll)
     for refused in [

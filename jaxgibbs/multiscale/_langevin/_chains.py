@@ -47,7 +47,7 @@ class Chains(NamedTuple):
 
     Attributes:
         draws: (chains, kept, size). A chain that diverged is NaN.
-        energies: (chains, kept), the energy of each draw.
+        energies: (chains, kept), the energy of each draw. A network's is its loss, less constants.
         r_hat: split R-hat, for the energy and then for each of the other judged quantities. Those
             are the coordinates, or for a network its predictions. It is 1 where the chains agree.
         effective_size: for the same, how many independent draws all chains together are worth.
@@ -136,15 +136,17 @@ def sample(
     require(jnp.isfinite(forces), "The energy's gradient is not finite where the chains start.")
     later = run.draws * run.thinning
     states = State(start, momenta)
-    states, settings = _warm_up.warm_up(target, given, keys, states, run.round_length, later)
+    states, settings = _warm_up.warm_up(
+        target, given, keys, states, forces, run.round_length, later
+    )
 
     def kept(settings: Settings, first: int) -> tuple[jax.Array, jax.Array, jax.Array]:
         def of_chain(key: jax.Array, state: State) -> Any:
             def draw(state: State, step: jax.Array) -> tuple[State, Any]:
-                state, excess = advance(target, settings, key, state, step, step + run.thinning)
+                state, felt = advance(target, settings, key, state, step, step + run.thinning)
                 is_sound = jnp.square(state.momentum).mean() < _DIVERGED
                 state = state._replace(position=jnp.where(is_sound, state.position, jnp.nan))
-                return state, (state.position, target.summaries(state.position), excess)
+                return state, (state.position, target.summaries(state.position), felt.excess)
 
             return jax.lax.scan(draw, state, first + jnp.arange(run.draws) * run.thinning)[1]
 
@@ -187,7 +189,7 @@ def warn_of_doubts(found: Chains, more_steps: str) -> None:
             f"The chains have not mixed: R-hat is up to {float(found.r_hat.max()):.3g}, and the "
             f"least effective size is {float(found.effective_size.min()):.0f}. {more_steps}"
         )
-    elif worst > _MOST_TEMPERATURE_ERROR:
+    if worst > _MOST_TEMPERATURE_ERROR:
         warn(
             f"A scale's temperature was off by {worst:.0%}, so the draws are biased. Pass a ratio "
             f"below {float(found.ratio):.3g} or a step_size below {float(found.step_size):.3g}."

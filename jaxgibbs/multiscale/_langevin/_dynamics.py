@@ -24,7 +24,8 @@ class Target(NamedTuple):
         sizes: the coordinates in each scale.
         shares: of the force, for each scale. The finest has 1.
         energy: `energy(position, batch)` estimates the energy over the finest temperature.
-        batch: `batch(key)` draws one batch.
+        batches: how many make up all the data.
+        batch: `batch(key)` draws one.
         fold: `fold(key, update, state, first, last)` applies `update(step, batch, state)`.
         summaries: what is judged of a position, as a vector with the energy first.
     """
@@ -32,6 +33,7 @@ class Target(NamedTuple):
     sizes: tuple[int, ...]
     shares: jax.Array
     energy: Callable[[jax.Array, Any], jax.Array]
+    batches: int
     batch: Callable[[jax.Array], Any]
     fold: Callable[..., Any]
     summaries: Callable[[jax.Array], jax.Array]
@@ -64,14 +66,23 @@ class State(NamedTuple):
     momentum: jax.Array
 
 
+class Felt(NamedTuple):
+    """Means over a stretch of steps.
+
+    Attributes:
+        excess: for each scale, by how much it was hotter than 1. That is the heat which the
+            friction took, which has the mean of `momentum^2 - 1`, and far less noise.
+        squared_forces: for each coordinate. With minibatches, they are mostly noise.
+    """
+
+    excess: jax.Array
+    squared_forces: jax.Array
+
+
 def advance(
     target: Target, settings: Settings, key: jax.Array, state: State, first: Any, last: Any
-) -> tuple[State, jax.Array]:
-    """The state at step `last`, and by how much each scale was hotter than 1 on the way.
-
-    That excess is the heat which the friction took, over what it takes at a temperature of 1. It
-    has the mean of `momentum^2 - 1`, and far less noise.
-    """
+) -> tuple[State, Felt]:
+    """The state at step `last`."""
     of_scale = settings.step_size * settings.ratio ** target.levels.astype(settings.ratio.dtype)
     renewed = -jnp.expm1(-2 * FRICTION * of_scale)
     moves, kept, fresh = (
@@ -80,15 +91,17 @@ def advance(
     moves *= settings.widths
     order, noise = jax.random.split(key)
 
-    def update(step: jax.Array, batch: Any, both: tuple[State, jax.Array]) -> Any:
-        (position, momentum), heat = both
-        kicked = momentum + moves * target.force(position, batch)
+    def update(step: jax.Array, batch: Any, carry: tuple[State, jax.Array, jax.Array]) -> Any:
+        (position, momentum), heat, squares = carry
+        force = target.force(position, batch)
+        kicked = momentum + moves * force
         drawn = jax.random.normal(jax.random.fold_in(noise, step), position.shape, position.dtype)
         momentum = kept * kicked + fresh * drawn
-        position += moves * (kicked + momentum) / 2
-        return State(position, momentum), heat + (kicked - momentum) * (kicked + momentum)
+        state = State(position + moves * (kicked + momentum) / 2, momentum)
+        return state, heat + (kicked - momentum) * (kicked + momentum), squares + force**2
 
-    state, heat = target.fold(order, update, (state, jnp.zeros_like(state.position)), first, last)
+    zeros = jnp.zeros_like(state.position)
+    state, heat, squares = target.fold(order, update, (state, zeros, zeros), first, last)
     excess = target.mean_by_scale(heat) / (renewed * (last - first))
     # A scale that feels only its prior is exact, and may be too slow to measure.
-    return state, jnp.where(target.shares > 0, excess, 0)
+    return state, Felt(jnp.where(target.shares > 0, excess, 0), squares / (last - first))

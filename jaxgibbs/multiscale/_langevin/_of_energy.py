@@ -153,6 +153,7 @@ def _langevin(
         sizes=tuple(sizes[sizes > 0].tolist()),
         shares=jnp.hstack([1.0, schedule.tilts]).cumprod()[::-1][sizes > 0],
         energy=lambda position, _: energy(point(position)) / schedule.temperature,
+        batches=1,
         batch=lambda key: None,
         fold=fold,
         summaries=lambda position: jnp.append(energy(point(position)), point(position)),

@@ -35,10 +35,17 @@ class _Round(NamedTuple):
     states: State
     settings: Settings
     caution: jax.Array
+    squared_forces: jax.Array
 
 
 def warm_up(
-    target: Target, given: Given, keys: jax.Array, states: State, length: int, later: int
+    target: Target,
+    given: Given,
+    keys: jax.Array,
+    states: State,
+    forces: jax.Array,
+    length: int,
+    later: int,
 ) -> tuple[State, Settings]:
     """Runs `ROUNDS` rounds of that `length` in steps, to prepare for so many `later` steps."""
     dtype, first_momenta = states.position.dtype, states.momentum
@@ -46,15 +53,23 @@ def warm_up(
     def one_round(last: _Round, number: jax.Array) -> tuple[_Round, None]:
         own = jax.vmap(jax.random.fold_in, (0, None))(keys, number)
         widths = _widths(target, own, last.states.position, last.settings.widths)
-        stiffness, noise = _stiffness_and_noise(target, own, last.states.position, widths)
+        noise = jnp.zeros(len(target.sizes), dtype)
+        if target.batches > 1:
+            # The forces over a whole round show what a few batches miss, such as a rare input.
+            widths = jnp.minimum(widths, jax.lax.rsqrt(last.squared_forces / target.batches))
+            speeds = last.settings.ratio ** target.levels.astype(dtype)
+            noise = speeds * target.mean_by_scale(widths**2 * last.squared_forces)
+        stiffness = _stiffness(target, own, last.states.position, widths)
         early = jnp.maximum(1 - 2 * number.astype(dtype) / ROUNDS, 0)
         allowed = _LAST_NOISE * (_FIRST_NOISE / _LAST_NOISE) ** early
-        step_size = jnp.minimum(_REACH * jax.lax.rsqrt(stiffness), 2 * FRICTION * allowed / noise)
+        step_size = jnp.minimum(
+            _REACH * jax.lax.rsqrt(stiffness), 2 * FRICTION * allowed / noise.max()
+        )
         step_size = jnp.where(given.step_size == FOUND, last.caution * step_size, given.step_size)
         settings = Settings(jnp.asarray(step_size, dtype), last.settings.ratio, widths)
         first = number * length
         run = functools.partial(advance, target, settings, first=first, last=first + length)
-        states, excess = jax.vmap(run)(keys, last.states)
+        states, felt = jax.vmap(run)(keys, last.states)
         failed = jax.vmap(functools.partial(_is_unstable, target))(own, last.states, states)
         # Such a chain goes back, and all go on more carefully.
         states = State(
@@ -62,18 +77,25 @@ def warm_up(
             jnp.where(failed[:, None], first_momenta, states.momentum),
         )
         caution = jnp.where(failed.any(), last.caution / 2, jnp.minimum(1.2 * last.caution, 1))
-        ratio = _next_ratio(target, settings, excess - step_size * noise / (2 * FRICTION), later)
+        ratio = _next_ratio(
+            target, settings, felt.excess - step_size * noise[None] / (2 * FRICTION), later
+        )
         # Until the chains have settled, their temperatures say nothing of the ratio.
         is_due = (given.ratio == FOUND) & (number >= ROUNDS // 4)
         settings = settings._replace(ratio=jnp.where(is_due, ratio, settings.ratio).astype(dtype))
-        return _Round(states, settings, caution), None
+        squares = jnp.where(failed.any(), last.squared_forces, felt.squared_forces.mean(axis=0))
+        return _Round(states, settings, caution, squares), None
 
     ratio = jnp.where(
         given.ratio == FOUND, jnp.where(target.levels[0], _MOST_RATIO, 1), given.ratio
     )
     one = jnp.ones((), dtype)
     settings = Settings(one, jnp.asarray(ratio, dtype), jnp.ones_like(states.position[0]))
-    found = jax.lax.scan(one_round, _Round(states, settings, one), jnp.arange(ROUNDS))[0]
+    found = jax.lax.scan(
+        one_round,
+        _Round(states, settings, one, jnp.square(forces).mean(axis=0)),
+        jnp.arange(ROUNDS),
+    )[0]
     return found.states, found.settings
 
 
@@ -117,27 +139,19 @@ def _widths(target: Target, keys: jax.Array, positions: jax.Array, widths: jax.A
     return jax.lax.fori_loop(0, _NUDGES, refine, widths)
 
 
-def _stiffness_and_noise(
+def _stiffness(
     target: Target, keys: jax.Array, positions: jax.Array, widths: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """In widths: the greatest curvature at any chain, and a batch's variance of the force."""
+) -> jax.Array:
+    """The greatest curvature at any chain, in widths."""
 
-    def of_chain(key: jax.Array, position: jax.Array) -> tuple[jax.Array, jax.Array]:
-        batches = jax.vmap(target.batch)(jax.random.split(key))
-        batch = jax.tree.map(lambda each: each[0], batches)
-
+    def of_chain(key: jax.Array, position: jax.Array) -> jax.Array:
         def power(_: jax.Array, way: jax.Array) -> jax.Array:
-            return _bend(target, position, batch, widths, way / jnp.linalg.norm(way))
+            return _bend(target, position, target.batch(key), widths, way / jnp.linalg.norm(way))
 
         way = jax.random.normal(key, position.shape, position.dtype)
-        stiffness = jnp.linalg.norm(jax.lax.fori_loop(0, _POWER_STEPS, power, way))
-        if batch is None:
-            return stiffness, jnp.zeros_like(stiffness)
-        one, other = jax.lax.map(functools.partial(target.force, position), batches)
-        return stiffness, jnp.square(widths * (one - other)).mean() / 2
+        return jnp.linalg.norm(jax.lax.fori_loop(0, _POWER_STEPS, power, way))
 
-    stiffness, noise = jax.vmap(of_chain)(keys, positions)
-    return jnp.maximum(jnp.nanmax(stiffness), 1), jnp.nanmean(noise)
+    return jnp.maximum(jnp.nanmax(jax.vmap(of_chain)(keys, positions)), 1)
 
 
 def _is_unstable(target: Target, key: jax.Array, before: State, after: State) -> jax.Array:
