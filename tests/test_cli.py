@@ -301,6 +301,7 @@ def test_posterior_refuses_a_structure_too_large_before_training(monkeypatch):
     assert_refused("posterior --structure dense --widths 1000,2", 'Use structure="kernel"')
 
 
+@pytest.mark.slow
 def test_several_learning_rates_are_one_grid_with_a_paired_comparison():
     np.savez("blobs.npz", x=X, y=Y)
     outcome = jaxgibbs(

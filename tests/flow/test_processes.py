@@ -68,6 +68,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_killed_again_and_again_gives_the_unbroken_result(start, tmp_path):
     saved = tmp_path / "saved"
     saved.mkdir()

@@ -103,6 +103,7 @@ def test_vmap_and_grad_over_the_learning_rate():
     )
 
 
+@pytest.mark.slow
 def test_measuring_never_changes_training_and_has_its_own_keys():
     def noise(activations, labels, *, num_classes, key):
         return information.Information(*jax.random.uniform(key, (3,)))

@@ -52,6 +52,7 @@ def test_every_seed_descends_on_each_batch_in_turn(capsys):
 
 
 @pytest.mark.parametrize("estimators", [None, {"kde": information.kde}])
+@pytest.mark.slow
 def test_a_stream_measures_as_its_arrays_do(estimators):
     options = {"estimators": estimators, "baseline": False}
     splits = {"stream": datasets.batches(shuffled), "arrays": TRAIN}
@@ -63,6 +64,7 @@ def test_a_stream_measures_as_its_arrays_do(estimators):
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5), found, expected)
 
 
+@pytest.mark.slow
 def test_batches_may_differ_in_length_and_bring_strings_and_classes():
     rng, names = np.random.default_rng(0), np.array(["a", "b", "c"])
     tokens = [rng.integers(3, size=(4, length)) for length in (2, 2, 5, 2)]

@@ -122,6 +122,7 @@ Pair = namedtuple("Pair", "left right")
         lambda a, b: {"a": pd.DataFrame(a), "b": {"inner": b.tolist()}},
     ],
 )
+@pytest.mark.slow
 def test_any_pytree_of_inputs_gives_what_the_joined_array_does(pack):
     def joined(x):
         return jnp.hstack(jax.tree.leaves(x))

@@ -140,6 +140,7 @@ def test_a_probe_reads_inputs_and_gradients_and_returns_arrays():
 
 
 @pytest.mark.usefixtures("full_precision")
+@pytest.mark.slow
 def test_the_spread_of_batch_gradients_is_that_of_sampling_without_replacement(tmp_path):
     variables = NET.init(KEY, X)
 
@@ -169,6 +170,7 @@ def test_the_spread_of_batch_gradients_is_that_of_sampling_without_replacement(t
 
 
 @pytest.mark.newest
+@pytest.mark.slow
 def test_old_programs_are_let_go(monkeypatch):
     for program in vars(_programs).values():
         if isinstance(program, Compiled):

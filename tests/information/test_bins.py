@@ -57,7 +57,7 @@ def test_all_rows_of_twelve_bits_stay_apart():
 
 
 def test_rows_stay_apart_even_if_every_hash_collides(monkeypatch):
-    monkeypatch.setattr(_equal_rows, "_scramble", lambda words: 0 * words)
+    monkeypatch.setattr(_equal_rows, "scramble", lambda words: 0 * words)
     codes = np.random.default_rng(0).integers(3, size=(60, 3), dtype=np.int32)
     expected = [codes.tolist().index(row) for row in codes.tolist()]
     assert _equal_rows.first_equal_row(codes).tolist() == expected

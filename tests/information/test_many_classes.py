@@ -19,6 +19,7 @@ def test_going_class_by_class_gives_what_the_table_does(classes, seed):
     assert_allclose(np.array([h_f - given_x, h_f - given_y]) / np.log(2), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_thousands_of_classes_are_measured_right_and_can_be_differentiated():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(600, 4)).astype(np.float32), 10 * rng.integers(300, size=600)

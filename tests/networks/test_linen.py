@@ -284,6 +284,7 @@ def test_a_field_that_freezes_the_statistics_stays():
 
 
 @pytest.mark.newest
+@pytest.mark.slow
 def test_weights_that_name_their_axes_train_and_form_the_same_scales():
     def model(initializer):
         return nn.Sequential([nn.Dense(n, kernel_init=initializer) for n in (1, 4, 3)])

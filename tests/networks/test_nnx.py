@@ -110,6 +110,7 @@ def test_training_drops_out_and_updates_statistics_and_measuring_does_neither():
     assert_allclose(layers["logits"], model(IMAGES), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_cnn_in_a_sweep_is_measured_in_evaluation_mode():
     net, model = networks.from_nnx(CNN), CNN(nnx.Rngs(0))
     options = {"optimizer": optax.sgd(0.3), "epochs": 4, "batch_size": None}
@@ -269,6 +270,7 @@ def test_a_frozen_layer_stays_frozen_and_a_wholly_frozen_model_is_asked_about():
     assert_allclose(found["logits"], model(IMAGES), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_weights_that_name_their_axes_need_no_mesh():
     def make(rngs):
         boxed = nnx.with_partitioning(nnx.initializers.lecun_normal(), (None, "model"))
