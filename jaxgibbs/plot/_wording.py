@@ -113,7 +113,7 @@ def _facts(view: View, cell: Cell) -> dict[str, str]:
         estimator = data.estimator.item()
         said["estimator"] = view.appearance.name(estimator)
         described = str(cell.estimators.get(estimator))
-        if re.match(r"gibbs(\(|$)", described):
+        if re.match(r"gibbs(\(|$)", described) and "temperature" not in said["estimator"]:
             given = re.search(r"temperature='?([^,)']+)", described)
             temperature = given[1].removesuffix(".0") if given else "1"
             said["temperature"] = f"temperature {'= ' * (temperature == 'spread')}{temperature}"

@@ -7,6 +7,7 @@ from scipy import spatial, special, stats
 
 from jaxgibbs import information
 from jaxgibbs.information import _nearest
+from jaxgibbs.information._mutual import _estimate
 from support import KEY, optimizing
 
 N = 1000
@@ -158,3 +159,10 @@ def test_each_kind_of_dependence_gets_its_method():
         found = information.mutual(KEY, *pair)
         assert found.method == method
         assert abs(found.bits * np.log(2) - nats) < within
+
+
+def test_the_neighbours_small_bias_cannot_win_however_many_examples_show_it():
+    terms = np.random.default_rng(0).normal(1, size=(1, 5, 1000)).repeat(4, axis=0)
+    for gain, method in [(0.01, 0), (0.05, 3)]:
+        ahead = terms + gain * (np.arange(4) == 3)[:, None, None]
+        assert jax.jit(_estimate._chosen)(ahead, 5000.0).tolist() == [method] * 5

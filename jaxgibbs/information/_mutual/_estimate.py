@@ -24,8 +24,10 @@ _WIDEST = 512
 _NEIGHBOURS, _WIDEST_FOR_NEIGHBOURS = 4, 24
 # Within this many nats of its ceiling, a bound is typically over 0.1 nats too low.
 _NEAR_CEILING = 3.0
-# A later method must gain so many standard errors, and so many nats.
+# A later method must gain so many standard errors, and so many nats besides.
 _MARGIN, _ROUNDING = 2, 1e-4
+# The neighbours give no bound, and can be too high by about this share, which they must gain too.
+_NEIGHBOURS_BIAS = 0.02
 _WORKING_COPIES = 12
 
 
@@ -171,7 +173,10 @@ def _chosen(terms: jax.Array, distinct: jax.Array) -> jax.Array:
         _folds.of_the_others(jnp.moveaxis(each.mean(axis=-1), -1, 0)) for each in (gains, gains**2)
     )
     error = jnp.sqrt(jnp.maximum(square - mean**2, 0) / (distinct * (FOLDS - 1) / FOLDS))
-    beats = mean > _MARGIN * error + _ROUNDING
+    surplus = mean - _MARGIN * error - _ROUNDING
+    if len(terms) == len(METHODS):
+        own = abs(_folds.of_the_others(terms[-1].mean(axis=-1)))
+        surplus = surplus.at[:, -1].subtract(_NEIGHBOURS_BIAS * own[:, None])
     for method in range(1, len(terms)):
-        chosen = jnp.where(beats[folds, method, chosen], method, chosen)
+        chosen = jnp.where(surplus[folds, method, chosen] > 0, method, chosen)
     return chosen
