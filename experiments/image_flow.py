@@ -10,7 +10,7 @@ for title, data, names, size in [
         "Figure 15",
         "fashion_mnist",
         ["MLP8", "MLP9", "MLP10"],
-        options.size(paper=(50, 500), cpu=(5, 50)),
+        options.size(paper=(50, 500), cpu=(5, 500)),
     ),
 ]:
     train, test = options.load(data)

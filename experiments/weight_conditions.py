@@ -25,7 +25,7 @@ def conditions(
 
 
 options = parse(__doc__)
-size = options.size(paper=(50, 300), cpu=(3, 50))
+size = options.size(paper=(50, 300), cpu=(5, 100))
 train, _ = options.load("fashion_mnist")
 net = networks.mlp((512, 256, 128, 10), activation=jax.nn.sigmoid)
 result, of_all_seeds = training.sweep(
