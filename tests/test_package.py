@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import importlib
 import inspect
+import re
 import subprocess
 import sys
 import tomllib
@@ -25,6 +26,7 @@ ROWS = {
     "__init__": 6,
     "__main__": 6,
 }
+NAMESPACES = [each for each in jaxgibbs.__all__ if each.islower()]
 PROBE = """
 import sys, jax
 before = dict(jax.config.values)
@@ -78,13 +80,51 @@ def test_a_generated_docstring_does_not_count():
     assert not is_documented(dataclasses.make_dataclass("Pair", ["x", "y"]))
 
 
-@pytest.mark.parametrize("name", [each for each in jaxgibbs.__all__ if each.islower()])
+@pytest.mark.parametrize("name", NAMESPACES)
 def test_each_public_function_and_class_is_documented(name):
     module = importlib.import_module(f"jaxgibbs.{name}")
     members = [getattr(module, each) for each in module.__all__]
     own = [each for each in members if inspect.isfunction(each) or inspect.isclass(each)]
     assert [each for each in own if not is_documented(each)] == []
     assert f"::: jaxgibbs.{name}\n" in (ROOT / "docs" / "api" / f"{name}.md").read_text()
+
+
+def docstring_faults(function):
+    """Where a function's docstring falls short of its signature."""
+    text, signature = inspect.getdoc(function) or "", inspect.signature(function)
+    sections = dict(re.findall(r"^(\w+):\n((?: {4}.*\n|\n)*)", text + "\n", re.MULTILINE))
+    listed = re.findall(r"^ {4}\*{0,2}(\w+): +\S", sections.get("Args", ""), re.MULTILINE)
+    faults = [f"Args lacks {name}" for name in signature.parameters if name not in listed]
+    faults += [f"{name} is no parameter" for name in listed if name not in signature.parameters]
+    returns_something = signature.return_annotation not in (None, "None")
+    if returns_something and not sections.get("Returns", "").strip():
+        faults.append("no Returns")
+    if ">>>" not in sections.get("Examples", ""):
+        faults.append("no Examples")
+    return faults
+
+
+def test_a_docstring_that_falls_short_is_noticed():
+    def stale(kept, *, added) -> int:
+        """A summary.
+
+        Args:
+            kept: an entry that runs over two lines, and in which
+                added: is no entry.
+            removed: an entry without a parameter.
+        """
+
+    expected = ["Args lacks added", "removed is no parameter", "no Returns", "no Examples"]
+    assert docstring_faults(stale) == expected
+
+
+@pytest.mark.parametrize("name", NAMESPACES)
+def test_each_public_function_documents_its_arguments_its_result_and_an_example(name):
+    module = importlib.import_module(f"jaxgibbs.{name}")
+    members = {each: inspect.unwrap(getattr(module, each)) for each in module.__all__}
+    faults = {each: docstring_faults(f) for each, f in members.items() if inspect.isfunction(f)}
+    assert faults
+    assert {each: found for each, found in faults.items() if found} == {}
 
 
 def test_the_citation_and_the_changelog_name_this_version():

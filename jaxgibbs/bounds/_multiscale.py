@@ -16,6 +16,17 @@ def layer_change(input_norm: Any, depth: int) -> jax.Array:
     """Lemma 1: `|h_l - h_(l-1)| <= e |x| / d` at every layer l.
 
     Assumes the residual network, with spectral norms of at most `1 / d`.
+
+    Args:
+        input_norm: the norm `|x|` of the network's input, or a bound on it.
+        depth: d, the number of layers.
+
+    Returns:
+        The bound on how far one layer moves its input, a scalar.
+
+    Examples:
+        >>> print(f"{layer_change(1.0, depth=4):.3f}")
+        0.680
     """
     norm = _nonnegative(input_norm, "input_norm")
     return math.e * norm / _checks.whole_number(depth, "depth")
@@ -32,6 +43,17 @@ def generalization_gap(
     With `temperatures`, the `s_i` or a schedule, this is the looser
     `sum_i s_i KL_i + c^2 / (4 s_i)`. `multiscale.min_relative_entropy` on the mean loss
     minimises the training risk plus that.
+
+    Args:
+        kl_by_scale: the d divergences `KL_i`, in nats, finest scale first. They must never grow.
+        n: the number of training examples.
+        input_norm: R, the largest norm that an input can have.
+        target_norm: B, the largest norm that a target can have.
+        temperatures: d values, finest scale first, or a `multiscale.Schedule`. None gives the
+            tighter bound.
+
+    Returns:
+        The bound, a scalar in the units of the loss.
 
     Examples:
         >>> print(f"{generalization_gap([4.0, 1.0], 10_000, input_norm=1.0, target_norm=1.0):.3f}")
@@ -55,6 +77,20 @@ def optimal_temperatures(
     Assumes what `excess_risk` does: the divergences are a comparator's, not the posterior's own.
     A scale with no divergence gets an infinite temperature. The solvers accept that at all but the
     finest, where it would mean that the comparator is the prior.
+
+    Args:
+        kl_by_scale: the comparator's d divergences from the prior, in nats, finest scale first.
+        n: the number of training examples.
+        input_norm: R, the largest norm that an input can have.
+        target_norm: B, the largest norm that a target can have.
+
+    Returns:
+        The d temperatures, finest scale first.
+
+    Examples:
+        >>> best = optimal_temperatures([4.0, 1.0], 10_000, input_norm=1.0, target_norm=1.0)
+        >>> print(best.round(3))
+        [0.036 0.071]
     """
     kls = _divergences(kl_by_scale)
     rate = _rate(n, input_norm, target_norm, kls) / len(kls)
@@ -71,9 +107,20 @@ def excess_risk(
     population risk exceeds the comparator's by at most `C / (d sqrt n) sum_i sqrt(KL_i)`.
 
     Args:
+        kl_by_scale: the comparator's d divergences from the prior, in nats, finest scale first.
+        n: the number of training examples.
+        input_norm: R, the largest norm that an input can have.
+        target_norm: B, the largest norm that a target can have.
         slack: how far the comparator's risk may lie above the least possible. It is added, which
             gives Theorem 6: the excess over the best weights, for a comparator that is uniform on
             those within `slack` of the best. The least over several slacks is a bound too.
+
+    Returns:
+        The bound, a scalar in the units of the loss.
+
+    Examples:
+        >>> print(f"{excess_risk([4.0, 1.0], 10_000, input_norm=1.0, target_norm=1.0):.3f}")
+        0.429
     """
     gap = generalization_gap(kl_by_scale, n, input_norm=input_norm, target_norm=target_norm)
     return gap + _nonnegative(slack, "slack").astype(gap.dtype)
@@ -82,7 +129,20 @@ def excess_risk(
 def single_scale(kl: Any, n: Any, *, input_norm: Any, target_norm: Any) -> jax.Array:
     """The paper's bound `C sqrt(KL / n)` for the ordinary Gibbs posterior, at its best temperature.
 
-    Assumes what `excess_risk` does. `kl` is the divergence at the finest scale.
+    Assumes what `excess_risk` does.
+
+    Args:
+        kl: the comparator's divergence from the prior at the finest scale, in nats.
+        n: the number of training examples.
+        input_norm: R, the largest norm that an input can have.
+        target_norm: B, the largest norm that a target can have.
+
+    Returns:
+        The bound on the excess risk, a scalar in the units of the loss.
+
+    Examples:
+        >>> print(f"{single_scale(4.0, 10_000, input_norm=1.0, target_norm=1.0):.3f}")
+        0.572
     """
     kl = _nonnegative(kl, "kl")
     return _rate(n, input_norm, target_norm, kl) * _root(kl)
@@ -92,6 +152,19 @@ def hoeffding(kl: Any, n: Any, *, input_norm: Any, target_norm: Any) -> jax.Arra
     """`(e R + B)^2 sqrt(KL / 2n)`: what `single_scale` bounds, from the loss's range alone.
 
     It assumes the same, and is the tighter of the two whenever `B < 3 e R`.
+
+    Args:
+        kl: the comparator's divergence from the prior at the finest scale, in nats.
+        n: the number of training examples.
+        input_norm: R, the largest norm that an input can have.
+        target_norm: B, the largest norm that a target can have.
+
+    Returns:
+        The bound on the excess risk, a scalar in the units of the loss.
+
+    Examples:
+        >>> print(f"{hoeffding(4.0, 10_000, input_norm=1.0, target_norm=1.0):.3f}")
+        0.196
     """
     kl = _nonnegative(kl, "kl")
     n, output_norm, target_norm = _setting(n, input_norm, target_norm, kl)
@@ -100,6 +173,12 @@ def hoeffding(kl: Any, n: Any, *, input_norm: Any, target_norm: Any) -> jax.Arra
 
 def data_processing_gain(kl_by_scale: Any) -> jax.Array:
     """`sqrt(KL_1) - sqrt(KL_i)` at each scale i. Assumes only that the scales are nested.
+
+    Args:
+        kl_by_scale: the d divergences `KL_i`, in nats, finest scale first. They must never grow.
+
+    Returns:
+        The d gains, finest scale first, in square roots of nats. The first is 0.
 
     Examples:
         >>> print(data_processing_gain([9.0, 4.0, 0.0]))
@@ -114,6 +193,19 @@ def excess_risk_gain(kl_by_scale: Any, n: Any, *, input_norm: Any, target_norm: 
 
     Assumes what `excess_risk` does. It compares two bounds, not two risks, and it overstates the
     gain wherever `hoeffding` is tighter than `single_scale`.
+
+    Args:
+        kl_by_scale: the comparator's d divergences from the prior, in nats, finest scale first.
+        n: the number of training examples.
+        input_norm: R, the largest norm that an input can have.
+        target_norm: B, the largest norm that a target can have.
+
+    Returns:
+        How much lower the multiscale bound is, a scalar in the units of the loss.
+
+    Examples:
+        >>> print(f"{excess_risk_gain([4.0, 1.0], 10_000, input_norm=1.0, target_norm=1.0):.3f}")
+        0.143
     """
     gains = data_processing_gain(kl_by_scale)
     return _rate(n, input_norm, target_norm, gains) * gains.mean()
@@ -125,6 +217,18 @@ def teacher_student_gain(kl_per_layer: Any, *, depth: int, teacher_depth: int) -
     Assumes a prior that is independent across layers, and a teacher in the last `d / M` layers,
     each costing `q = kl_per_layer` nats while the others cost nothing. It is the limit for a deep
     teacher, and exceeds the exact `data_processing_gain(...).sum()` by under `sqrt(q d / M) / 2`.
+
+    Args:
+        kl_per_layer: q, the divergence from the prior of each of the teacher's layers, in nats.
+        depth: d, the number of the student's layers.
+        teacher_depth: `d / M`, the number of the teacher's layers. It is at most `depth`.
+
+    Returns:
+        The gain summed over the scales, a scalar in square roots of nats.
+
+    Examples:
+        >>> print(f"{teacher_student_gain(1.0, depth=12, teacher_depth=9):.1f}")
+        18.0
     """
     depth = _checks.whole_number(depth, "depth")
     if _checks.whole_number(teacher_depth, "teacher_depth") > depth:

@@ -25,9 +25,14 @@ def pac_bayes_kl(
     Args:
         empirical_error: the predictor's mean loss on the examples.
         kl: its divergence from the prior, in nats.
+        n: the number of examples.
+        delta: the probability that the bound may fail, strictly between 0 and 1.
         draws: if that error is only the mean over this many independent draws of the predictor.
             Half of `delta` then pays for raising it to a bound, by the same inversion with the
             budget `log(4 / delta) / draws`.
+
+    Returns:
+        The bound on the true risk, a scalar from `empirical_error` to 1.
 
     Examples:
         >>> print(f"{pac_bayes_kl(0.1, 500.0, 10_000):.4f}")

@@ -21,6 +21,8 @@ class NumberedSplit(_Pair):
     """A pair `(x, y)` whose labels have been numbered from 0. A sweep records its classes.
 
     Attributes:
+        x: the inputs, with one row for each example.
+        y: each example's label, as a number from 0.
         classes: the labels as the file gives them, so that `classes[y]` restores those.
     """
 

@@ -23,6 +23,8 @@ class TableSplit(NumberedSplit):
     """A pair `(x, y)` from `from_table`. A sweep that trains on it records its encoding.
 
     Attributes:
+        x: the encoded inputs, of shape (examples, features).
+        y: each example's label as a number from 0, or its target for regression.
         classes: the labels as the table gives them, so that `classes[y]` restores those. It is
             None for regression.
         features: the name of each column of `x`, such as `"alcohol"` or `"colour=red"`.

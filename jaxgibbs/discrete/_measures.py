@@ -17,6 +17,12 @@ from jaxgibbs.discrete._steps import whole
 def entropy(log_p: Any) -> jax.Array:
     """The Shannon entropy `-sum p log p`, in nats.
 
+    Args:
+        log_p: the log-probability of each state, in an array of any shape.
+
+    Returns:
+        The entropy in nats, a scalar.
+
     Examples:
         >>> print(f"{entropy(jnp.log(jnp.array([0.5, 0.5, 0.0]))):.4f}")
         0.6931
@@ -25,31 +31,97 @@ def entropy(log_p: Any) -> jax.Array:
 
 
 def kl(log_p: Any, log_q: Any) -> jax.Array:
-    """The relative entropy `sum p log(p / q)`, in nats: infinite if p has mass where q has none."""
+    """The relative entropy `sum p log(p / q)`, in nats: infinite if p has mass where q has none.
+
+    Args:
+        log_p: the log-probability of each state, in an array of any shape.
+        log_q: log-probabilities of the same states: in the shape of `log_p`, or flat.
+
+    Returns:
+        The divergence of p from q in nats, a scalar.
+
+    Examples:
+        >>> log_p = jnp.log(jnp.array([0.75, 0.25]))
+        >>> print(f"{kl(log_p, jnp.zeros(2)):.4f}")
+        0.1308
+    """
     log_p = _arguments.distribution(log_p, "log_p")
     return _kl(log_p, _arguments.distribution(log_q, "log_q", log_p, "log_p"))
 
 
 def renyi_entropy(log_p: Any, order: Any) -> jax.Array:
-    """`log(sum p^order) / (1 - order)`, in nats, with its limits at orders 0, 1 and infinity."""
+    """`log(sum p^order) / (1 - order)`, in nats, with its limits at orders 0, 1 and infinity.
+
+    Args:
+        log_p: the log-probability of each state, in an array of any shape.
+        order: a scalar from 0 to infinity. Order 1 gives `entropy`.
+
+    Returns:
+        The entropy in nats, a scalar.
+
+    Examples:
+        >>> log_p = jnp.log(jnp.array([0.75, 0.25]))
+        >>> print(f"{renyi_entropy(log_p, 2.0):.4f}")
+        0.4700
+    """
     return _renyi_entropy(_arguments.distribution(log_p, "log_p"), _reals.scalar(order, "order"))
 
 
 def renyi_divergence(log_p: Any, log_q: Any, order: Any) -> jax.Array:
-    """`log(sum p^order q^(1 - order)) / (order - 1)`, in nats, with its limits at 0, 1 and inf."""
+    """`log(sum p^order q^(1 - order)) / (order - 1)`, in nats, with its limits at 0, 1 and inf.
+
+    Args:
+        log_p: the log-probability of each state, in an array of any shape.
+        log_q: log-probabilities of the same states: in the shape of `log_p`, or flat.
+        order: a scalar from 0 to infinity. Order 1 gives `kl`.
+
+    Returns:
+        The divergence of p from q in nats, a scalar.
+
+    Examples:
+        >>> log_p = jnp.log(jnp.array([0.75, 0.25]))
+        >>> print(f"{renyi_divergence(log_p, jnp.zeros(2), 2.0):.4f}")
+        0.2231
+    """
     log_p = _arguments.distribution(log_p, "log_p")
     log_q = _arguments.distribution(log_q, "log_q", log_p, "log_p")
     return _renyi_divergence(log_p, log_q, _reals.scalar(order, "order"))
 
 
 def log_density(log_p: Any, states: Any) -> jax.Array:
-    """The log-probabilities of states, which are flat indices as `sample` returns them."""
+    """The log-probabilities of states, which are flat indices as `sample` returns them.
+
+    Args:
+        log_p: the log-probability of each state, in an array of any shape.
+        states: integers in an array of any shape, each an index into the flattened `log_p`.
+
+    Returns:
+        Normalised log-probabilities in nats, in the shape of `states`.
+
+    Examples:
+        >>> log_p = jnp.log(jnp.array([0.75, 0.25]))
+        >>> print(jnp.exp(log_density(log_p, [1, 1, 0])).round(2))
+        [0.25 0.25 0.75]
+    """
     log_p = _arguments.distribution(log_p, "log_p")
     return _log_density(log_p, _arguments.indices(states, "each state"))
 
 
 def mean_energy(log_p: Any, energy: Any) -> jax.Array:
-    """The mean `sum p energy`. States of zero probability add nothing, whatever their energy."""
+    """The mean `sum p energy`. States of zero probability add nothing, whatever their energy.
+
+    Args:
+        log_p: the log-probability of each state, in an array of any shape.
+        energy: the energy of each state: in the shape of `log_p`, or flat.
+
+    Returns:
+        A scalar, in the units of the energy.
+
+    Examples:
+        >>> log_p = jnp.log(jnp.array([0.75, 0.25]))
+        >>> print(f"{mean_energy(log_p, [0.0, 8.0]):.4f}")
+        2.0000
+    """
     log_p, energy = _arguments.distribution(log_p, "log_p"), _arguments.energy(energy)
     same_states(energy.rounded.shape, "energy", log_p.shape, "log_p")
     return _mean_energy(log_p, energy)

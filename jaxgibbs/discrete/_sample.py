@@ -18,6 +18,19 @@ def sample(key: jax.Array, log_p: Any, shape: Any = ()) -> jax.Array:
 
     `jnp.unravel_index(states, log_p.shape)` gives their coordinates. Under a trace, an invalid
     distribution gives -1.
+
+    Args:
+        key: a JAX random key.
+        log_p: the log-probability of each state, in an array of any shape.
+        shape: the number of draws, or the shape of an array of them. The default is one draw.
+
+    Returns:
+        Integers in an array of `shape`, each an index into the flattened `log_p`.
+
+    Examples:
+        >>> log_p = jnp.log(jnp.array([[0.0, 0.0], [1.0, 0.0]]))  # one state is certain
+        >>> print(sample(jax.random.key(0), log_p, 3))
+        [2 2 2]
     """
     log_p = _arguments.distribution(log_p, "log_p")
     roots = jnp.zeros(_reals.sample_shape(shape), int)

@@ -39,6 +39,10 @@ def decimation(shape: Iterable[int]) -> Scales:
     Args:
         shape: how many values each variable takes.
 
+    Returns:
+        `Scales` with one scale for each axis. The finest has every axis, and the coarsest only the
+        first.
+
     Examples:
         >>> [step.coarse_shape for step in decimation((2, 3, 4)).steps]
         [(2, 3), (2,)]
@@ -55,6 +59,9 @@ def coarsening(maps: Iterable[Any]) -> Scales:
         maps: integer arrays. The first holds the cell of each state, the second the group of each
             cell, and so on. Cells are numbered from 0, and a number that is skipped is an empty
             cell. The maps must be concrete; the result can be passed into `jit`.
+
+    Returns:
+        `Scales` with one more scale than there are maps. The finest is the states themselves.
 
     Examples:
         >>> coarsening([[0, 0, 0, 1, 2], [0, 1, 1]]).depth

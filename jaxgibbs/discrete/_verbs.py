@@ -19,6 +19,14 @@ def gibbs(energy: Any, log_prior: Any = None, *, temperature: Any = 1.0) -> jax.
     It minimises `E[energy] + temperature * KL(p, prior)`. Without a prior, it minimises
     `E[energy] - temperature * entropy(p)`. An energy of +inf forbids a state.
 
+    Args:
+        energy: the energy of each state, in an array of any shape.
+        log_prior: log-probabilities of the same states, or None for no prior.
+        temperature: a positive, finite scalar.
+
+    Returns:
+        Normalised log-probabilities, in the shape of `energy`.
+
     Examples:
         >>> print(jnp.exp(gibbs([0.0, jnp.log(3.0), jnp.inf])).round(2))
         [0.75 0.25 0.  ]
@@ -32,6 +40,15 @@ def gibbs(energy: Any, log_prior: Any = None, *, temperature: Any = 1.0) -> jax.
 def marginalize(log_p: Any, step: Any) -> jax.Array:
     """The distribution of the cell that a state falls in.
 
+    Args:
+        log_p: the log-probability of each state, in an array of any shape.
+        step: how to group the states into cells: an entry of `scales.steps`, an integer array with
+            the cell of each state, or the number of leading axes to keep.
+
+    Returns:
+        The normalised log-probability of each cell: in the shape of the axes that are kept, or as a
+        vector if the step lists each state's cell.
+
     Examples:
         >>> print(jnp.exp(marginalize(jnp.zeros(4), [0, 0, 0, 1])).round(2))
         [0.75 0.25]
@@ -41,7 +58,20 @@ def marginalize(log_p: Any, step: Any) -> jax.Array:
 
 
 def condition(log_p: Any, step: Any, cell: Any) -> jax.Array:
-    """The distribution given that the state lies in `cell`, a flat index. It is -inf elsewhere."""
+    """The distribution given that the state lies in `cell`.
+
+    Args:
+        log_p: the log-probability of each state, in an array of any shape.
+        step: how to group the states into cells, as in `marginalize`.
+        cell: the flat index of one cell, whose probability must not be zero.
+
+    Returns:
+        Normalised log-probabilities in the shape of `log_p`. They are -inf outside the cell.
+
+    Examples:
+        >>> print(jnp.exp(condition(jnp.zeros(4), [0, 0, 1, 1], cell=1)).round(2))
+        [0.  0.  0.5 0.5]
+    """
     log_p = _arguments.distribution(log_p, "log_p")
     cell = _arguments.indices(_reals.scalar(cell, "cell"), "cell")
     return _condition(log_p, as_step(step, log_p.shape, "log_p"), cell)
@@ -52,6 +82,19 @@ def concatenate(log_coarse: Any, log_fine: Any, step: Any) -> jax.Array:
 
     So `concatenate(marginalize(p, step), p, step)` is `p`. `log_fine` must have mass in every cell
     where `log_coarse` has.
+
+    Args:
+        log_coarse: the log-probability of each cell.
+        log_fine: the log-probability of each state. Only the ratios within each cell matter.
+        step: how to group the states into cells, as in `marginalize`.
+
+    Returns:
+        Normalised log-probabilities, in the shape of `log_fine`.
+
+    Examples:
+        >>> log_coarse = jnp.log(jnp.array([0.5, 0.5]))
+        >>> print(jnp.exp(concatenate(log_coarse, jnp.zeros(3), [0, 0, 1])).round(2))
+        [0.25 0.25 0.5 ]
     """
     log_fine = _arguments.distribution(log_fine, "log_fine")
     log_coarse = _arguments.distribution(log_coarse, "log_coarse")
@@ -64,12 +107,36 @@ def temper(log_p: Any, power: Any) -> jax.Array:
     """The paper's scaled distribution, proportional to `p^power`.
 
     The power 0 gives the uniform distribution on the states where p has mass.
+
+    Args:
+        log_p: the log-probability of each state, in an array of any shape.
+        power: a finite scalar, at least 0. Above 1 it sharpens p, and below 1 it flattens p.
+
+    Returns:
+        Normalised log-probabilities, in the shape of `log_p`.
+
+    Examples:
+        >>> print(jnp.exp(temper(jnp.log(jnp.array([0.9, 0.1])), 0.5)).round(2))
+        [0.75 0.25]
     """
     return _temper(_arguments.distribution(log_p, "log_p"), _reals.scalar(power, "power"))
 
 
 def tilt(log_p: Any, log_q: Any, weight: Any) -> jax.Array:
-    """The geometric mixture, proportional to `p^weight q^(1 - weight)`: q at 0, and p at 1."""
+    """The geometric mixture, proportional to `p^weight q^(1 - weight)`: q at 0, and p at 1.
+
+    Args:
+        log_p: the log-probability of each state, in an array of any shape.
+        log_q: log-probabilities of the same states: in the shape of `log_p`, or flat.
+        weight: the share of p, a scalar from 0 to 1.
+
+    Returns:
+        Normalised log-probabilities, in the shape of `log_p`.
+
+    Examples:
+        >>> print(jnp.exp(tilt(jnp.log(jnp.array([0.9, 0.1])), jnp.zeros(2), 0.5)).round(2))
+        [0.75 0.25]
+    """
     log_p = _arguments.distribution(log_p, "log_p")
     log_q = _arguments.distribution(log_q, "log_q", log_p, "log_p")
     return _tilt(log_p, log_q, _reals.scalar(weight, "weight"))

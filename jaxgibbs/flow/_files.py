@@ -70,10 +70,19 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
         path: a file that `save` or the command wrote, in this or any earlier release.
 
     Returns:
-        The Dataset. See `save` for an example.
+        The xarray Dataset that was saved.
 
     Raises:
         ValueError: if the file is damaged, is not a result, or has a newer format.
+
+    Examples:
+        >>> import tempfile
+        >>> import xarray as xr
+        >>> result = xr.Dataset({"loss": ("seed", [0.5])}, attrs={"format_version": FORMAT_VERSION})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(result, f"{folder}/result.nc")
+        ...     print(load(f"{folder}/result.nc").loss.values)
+        [0.5]
     """
     import xarray as xr
 

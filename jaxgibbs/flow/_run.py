@@ -67,7 +67,8 @@ def run(
     """Trains one seed, and measures it on the way.
 
     It is pure: `jit` it, `vmap` it over keys or learning rates, or differentiate it. Seed `i` of a
-    sweep is `run(jax.random.fold_in(key, i), ...)`.
+    sweep is `run(jax.random.fold_in(key, i), ...)`. The arguments from `likelihood` on are those
+    of `sweep`, which describes them in full.
 
     Args:
         key: sets the initial weights, the order of the batches, and all noise.
@@ -76,7 +77,24 @@ def run(
         optimizer: an optax optimiser.
         epochs: how many passes over `train`.
         batch_size: examples in each step, or None for all of them.
-        likelihood: this and all further arguments are as in `sweep`.
+        likelihood: what the outputs mean: `"categorical"`, `"bernoulli"`, `"gaussian"` or None.
+        ignore_label: a label, such as that of padding, which is neither trained on nor measured.
+        loss: `loss(outputs, y)` gives each example's loss or their mean. The default is the
+            negative log-likelihood, in nats.
+        penalty: `penalty(variables, layers, y)` gives a number that is added to the loss in
+            training.
+        augment: `augment(key, x, y)` returns a changed training batch `(x, y)`.
+        splits: the arrays to measure on, by name; the default is `{"train": train}`.
+        layers: the names of the layers and views to measure; the default is all.
+        positions: how to measure a layer with pixels or tokens: `"flatten"`, `"mean"` or `"each"`.
+        views: further things to measure, as functions `view(layers)` by name.
+        estimators: functions by name; the default is `{"gibbs": information.gibbs}`.
+        baseline: whether to estimate I(Y;F) for shuffled labels too. By default it does so unless
+            Gibbs is the only estimator.
+        diagnostics: functions by name, which are called like estimators on each measured layer.
+        probes: functions `probe(variables, layers, y)` by name, which measure the whole network.
+        measure_at: step numbers, where step `n` comes after `n` updates. The default is step 0 and
+            the end of each epoch.
 
     Returns:
         The variables after the last epoch, and the `History` of the measurements.

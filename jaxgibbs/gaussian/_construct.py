@@ -18,9 +18,13 @@ def from_covariance(mean: Any, covariance: Any) -> Gaussian:
     """The Gaussian with these moments.
 
     Args:
-        mean: a vector, or one scalar for every coordinate.
+        mean: a vector, or one scalar for every coordinate. It and `covariance` cannot both be
+            scalars.
         covariance: a symmetric positive definite matrix. A vector of variances, or one scalar for
             every coordinate, gives a diagonal Gaussian.
+
+    Returns:
+        A `Gaussian`, which is diagonal unless `covariance` is a matrix.
 
     Examples:
         >>> print(from_covariance(0.0, [4.0, 0.25]).covariance)
@@ -30,7 +34,16 @@ def from_covariance(mean: Any, covariance: Any) -> Gaussian:
 
 
 def from_precision(mean: Any, precision: Any) -> Gaussian:
-    """The Gaussian whose covariance is the inverse of `precision`. Shapes as in `from_covariance`.
+    """The Gaussian whose covariance is the inverse of `precision`.
+
+    Args:
+        mean: a vector, or one scalar for every coordinate. It and `precision` cannot both be
+            scalars.
+        precision: a symmetric positive definite matrix. A vector of inverse variances, or one
+            scalar for every coordinate, gives a diagonal Gaussian.
+
+    Returns:
+        A `Gaussian`, which is diagonal unless `precision` is a matrix.
 
     Examples:
         >>> print((3 * from_precision(0.0, [[2.0, 1.0], [1.0, 2.0]]).covariance).round(4))
@@ -45,6 +58,14 @@ def gibbs(energy: Energy, prior: Gaussian | None = None, *, temperature: Any = 1
 
     It minimises `E[energy] + temperature * KL(p, prior)`. Without a prior, it minimises
     `E[energy] - temperature * entropy(p)`, and the Hessian must be positive definite.
+
+    Args:
+        energy: a `Quadratic` or a `LeastSquares`.
+        prior: a `Gaussian` with as many coordinates as the energy, or None for no prior.
+        temperature: a positive, finite scalar.
+
+    Returns:
+        The Gibbs distribution, as a `Gaussian`.
 
     Examples:
         >>> p = gibbs(Quadratic(hessian=[3.0], linear=[2.0]), from_covariance([0.0], [1.0]))

@@ -59,14 +59,41 @@ class Gaussian:
 
 
 def sample(key: jax.Array, p: Gaussian, shape: Any = ()) -> jax.Array:
-    """Independent draws, in an array of shape `(*shape, P)`. Gradients pass through them."""
+    """Independent draws. Gradients pass through them.
+
+    Args:
+        key: a JAX random key.
+        p: a `Gaussian` with P coordinates.
+        shape: the number of draws, or the shape of an array of them. The default is one draw.
+
+    Returns:
+        The draws, in an array of shape `(*shape, P)`.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import from_covariance
+        >>> sample(jax.random.key(0), from_covariance(0.0, [4.0, 1.0]), 5).shape
+        (5, 2)
+    """
     p = checked(p, "p")
     shape = (*_reals.sample_shape(shape), p.mean.size)
     return _color(p, jax.random.normal(_checks.single_key(key), shape, p.mean.dtype))
 
 
 def log_density(p: Gaussian, points: Any) -> jax.Array:
-    """The log-density in nats at each point, for points of shape `(..., P)`."""
+    """The log-density at each point.
+
+    Args:
+        p: a `Gaussian` with P coordinates.
+        points: finite values, of shape `(..., P)`.
+
+    Returns:
+        The log-densities in nats, in the shape of `points` without its last axis.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import from_covariance
+        >>> print(log_density(from_covariance([0.0], [1.0]), [[0.0], [1.0]]).round(3))
+        [-0.919 -1.419]
+    """
     p, points = checked(p, "p"), _reals.array(points, "points")
     if points.shape[-1:] != p.mean.shape:
         raise ValueError(

@@ -13,17 +13,56 @@ from jaxgibbs.gaussian._energies import Energy
 
 
 def entropy(p: Gaussian) -> jax.Array:
-    """The differential entropy `log det(2 pi e covariance) / 2`, in nats."""
+    """The differential entropy `log det(2 pi e covariance) / 2`, in nats.
+
+    Args:
+        p: a `Gaussian`.
+
+    Returns:
+        The entropy in nats, a scalar. It can be negative.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import from_covariance
+        >>> print(f"{entropy(from_covariance([0.0], [1.0])):.4f}")
+        1.4189
+    """
     return renyi_entropy(p, 1.0)
 
 
 def kl(p: Gaussian, q: Gaussian) -> jax.Array:
-    """The relative entropy `E_p[log(p / q)]`, in nats."""
+    """The relative entropy `E_p[log(p / q)]`, in nats.
+
+    Args:
+        p: a `Gaussian`.
+        q: a `Gaussian` with as many coordinates as `p`.
+
+    Returns:
+        The divergence of p from q in nats, a scalar.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import from_covariance
+        >>> p, q = from_covariance([1.0], [1.0]), from_covariance([0.0], [1.0])
+        >>> print(f"{kl(p, q):.4f}")
+        0.5000
+    """
     return _kl(checked(p, "p"), checked(q, "q", p.mean.size, "p"))
 
 
 def renyi_entropy(p: Gaussian, order: Any) -> jax.Array:
-    """`log(integral of p^order) / (1 - order)`, in nats, with its limits at 0, 1 and infinity."""
+    """`log(integral of p^order) / (1 - order)`, in nats, with its limits at 0, 1 and infinity.
+
+    Args:
+        p: a `Gaussian`.
+        order: a scalar from 0 to infinity. Order 1 gives `entropy`.
+
+    Returns:
+        The entropy in nats, a scalar. It is infinite at order 0.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import from_covariance
+        >>> print(f"{renyi_entropy(from_covariance([0.0], [1.0]), 2.0):.4f}")
+        1.2655
+    """
     return _renyi_entropy(checked(p, "p"), _reals.scalar(order, "order"))
 
 
@@ -32,13 +71,40 @@ def renyi_divergence(p: Gaussian, q: Gaussian, order: Any) -> jax.Array:
 
     Above order 1 it is infinite unless `order cov(q) + (1 - order) cov(p)` is positive definite.
     Unless both are diagonal, second derivatives are NaN where two variance ratios are equal.
+
+    Args:
+        p: a `Gaussian`.
+        q: a `Gaussian` with as many coordinates as `p`.
+        order: a scalar from 0 to infinity. Order 1 gives `kl`.
+
+    Returns:
+        The divergence of p from q in nats, a scalar.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import from_covariance
+        >>> p, q = from_covariance([1.0], [1.0]), from_covariance([0.0], [1.0])
+        >>> print(f"{renyi_divergence(p, q, 2.0):.4f}")
+        1.0000
     """
     p, q = checked(p, "p"), checked(q, "q", p.mean.size, "p")
     return _renyi_divergence(p, q, _reals.scalar(order, "order"))
 
 
 def mean_energy(p: Gaussian, energy: Energy) -> jax.Array:
-    """The mean of the energy under p."""
+    """The mean of the energy under p.
+
+    Args:
+        p: a `Gaussian`.
+        energy: a `Quadratic` or a `LeastSquares`, with as many coordinates as `p`.
+
+    Returns:
+        A scalar, in the units of the energy.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import Quadratic, from_covariance
+        >>> print(f"{mean_energy(from_covariance([1.0], [4.0]), Quadratic([2.0])):.4f}")
+        5.0000
+    """
     energy = _energies.checked(energy)
     return _mean_energy(checked(p, "p", _energies.size(energy), "energy"), energy)
 

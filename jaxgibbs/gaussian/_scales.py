@@ -84,6 +84,10 @@ def decimation(block_sizes: Iterable[int]) -> Scales:
         block_sizes: the length of each block. For a network: each layer's number of weights, from
             the input side.
 
+    Returns:
+        `Scales` with one scale for each block. The finest has every block, and the coarsest only
+        the first.
+
     Examples:
         >>> decimation((100, 30, 10)).sizes
         (140, 130, 100)
@@ -99,6 +103,13 @@ def coarsening(matrices: Iterable[Any]) -> Scales:
     Args:
         matrices: each has one column per coordinate of its scale, and one row per coordinate of
             the next. So the second acts on the result of the first.
+
+    Returns:
+        `Scales` with one more scale than there are matrices. The finest is the vector itself.
+
+    Examples:
+        >>> coarsening([[[0.5, 0.5, 0.0], [0.0, 0.0, 1.0]]]).sizes
+        (3, 2)
     """
     steps = tuple(_linear(each, f"matrices[{index}]") for index, each in enumerate(matrices))
     if not steps:
@@ -120,6 +131,9 @@ def average_pooling(shape: Iterable[int], *, depth: int, window: int | Iterable[
         depth: the number of scales, the finest included.
         window: its side, or one side per axis; 1 leaves an axis such as colour alone. A window
             that overhangs the edge takes the mean of what it covers.
+
+    Returns:
+        `Scales` with `depth` scales. The finest is the flattened signal itself.
 
     Examples:
         >>> average_pooling((8, 8), depth=3).sizes

@@ -14,7 +14,23 @@ from jaxgibbs.gaussian._scales import Chosen, Leading, Linear, Step, as_step
 
 
 def marginalize(p: Gaussian, step: Any) -> Gaussian:
-    """The distribution of the coordinates that `step` keeps, or of their image under its matrix."""
+    """The distribution of the coordinates that `step` keeps, or of their image under its matrix.
+
+    Args:
+        p: a `Gaussian`.
+        step: an entry of `scales.steps`, a matrix of full row rank, a list of the coordinates to
+            keep, or the number of leading coordinates to keep.
+
+    Returns:
+        A `Gaussian` over the kept coordinates, in the order that `step` lists them, or with one
+        coordinate for each row of the matrix.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import from_covariance
+        >>> kept = marginalize(from_covariance([1.0, 2.0, 3.0], [4.0, 9.0, 1.0]), 2)
+        >>> print(kept.mean.round(4), kept.variance.round(4))
+        [1. 2.] [4. 9.]
+    """
     return _marginalize(checked(p, "p"), as_step(step, p.mean.size, "p"))
 
 
@@ -22,6 +38,22 @@ def condition(p: Gaussian, step: Any, values: Any) -> Gaussian:
     """The distribution of the other coordinates, given `values` for those that `step` keeps.
 
     `step` cannot be a matrix: given a linear constraint, a Gaussian has no density.
+
+    Args:
+        p: a `Gaussian`.
+        step: the coordinates that are given: a list of them, a number of leading ones, or a step of
+            `decimation`. It must leave at least one out.
+        values: one value for each given coordinate, in the order of `step`, or one scalar for all.
+
+    Returns:
+        A `Gaussian` over the other coordinates, in their original order.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import from_covariance
+        >>> p = from_covariance(0.0, [[1.0, 0.5], [0.5, 1.0]])
+        >>> second = condition(p, 1, [2.0])
+        >>> print(second.mean.round(4), second.variance.round(4))
+        [1.] [0.75]
     """
     p, values = checked(p, "p"), _reals.array(values, "values")
     step = as_step(step, p.mean.size, "p")
@@ -43,18 +75,62 @@ def concatenate(coarse: Gaussian, fine: Gaussian, step: Any) -> Gaussian:
     """Draws the coarse coordinates from `coarse`, then the rest from `fine` given those.
 
     So `concatenate(marginalize(p, step), p, step)` is `p`.
+
+    Args:
+        coarse: a `Gaussian` over the coarse coordinates.
+        fine: a `Gaussian` over all the coordinates.
+        step: what gives the coarse coordinates, as in `marginalize`.
+
+    Returns:
+        A `Gaussian` over the coordinates of `fine`, whose marginal under `step` is `coarse`.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import from_covariance
+        >>> fine = from_covariance(0.0, [[1.0, 0.5], [0.5, 1.0]])
+        >>> joined = concatenate(from_covariance([2.0], [4.0]), fine, 1)
+        >>> print(joined.mean.round(4), joined.variance.round(4))
+        [2. 1.] [4.   1.75]
     """
     step = as_step(step, checked(fine, "fine").mean.size, "fine")
     return _concatenate(checked(coarse, "coarse", step.kept, "the step's result"), fine, step)
 
 
 def temper(p: Gaussian, power: Any) -> Gaussian:
-    """The paper's scaled distribution, proportional to `p^power`. The power must be positive."""
+    """The paper's scaled distribution, proportional to `p^power`.
+
+    Args:
+        p: a `Gaussian`.
+        power: a positive, finite scalar.
+
+    Returns:
+        A `Gaussian` with the same mean, and the covariance divided by `power`.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import from_covariance
+        >>> print(temper(from_covariance(0.0, [4.0, 1.0]), 4.0).variance.round(4))
+        [1.   0.25]
+    """
     return _temper(checked(p, "p"), _reals.scalar(power, "power"))
 
 
 def tilt(p: Gaussian, q: Gaussian, weight: Any) -> Gaussian:
-    """The geometric mixture, proportional to `p^weight q^(1 - weight)`: q at 0, and p at 1."""
+    """The geometric mixture, proportional to `p^weight q^(1 - weight)`: q at 0, and p at 1.
+
+    Args:
+        p: a `Gaussian`.
+        q: a `Gaussian` with as many coordinates as `p`.
+        weight: the share of p, a scalar from 0 to 1.
+
+    Returns:
+        A `Gaussian` whose precision is `weight` times that of p, plus `1 - weight` times that of q.
+
+    Examples:
+        >>> from jaxgibbs.gaussian import from_covariance
+        >>> p, q = from_covariance([1.0], [1.0]), from_covariance([0.0], [1.0])
+        >>> mixed = tilt(p, q, 0.25)
+        >>> print(mixed.mean.round(4), mixed.variance.round(4))
+        [0.25] [1.]
+    """
     p, q = checked(p, "p"), checked(q, "q", p.mean.size, "p")
     return _tilt(p, q, _reals.scalar(weight, "weight"))
 

@@ -45,7 +45,11 @@ def schedule(temperature: Any, alpha: Any, depth: int | None = None) -> Schedule
     Args:
         temperature: that of the finest scale.
         alpha: in [0, 1]. A scalar, or one value for each coarser scale.
-        depth: the number of scales. It may be left out if `alpha` has one value for each.
+        depth: the number of scales. It may be left out if `alpha` has one value for each coarser
+            scale.
+
+    Returns:
+        A `Schedule`, which can be passed wherever `temperatures` are taken.
 
     Examples:
         >>> print(schedule(temperature=1.0, alpha=0.5, depth=4).temperatures)

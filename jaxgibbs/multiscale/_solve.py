@@ -43,9 +43,26 @@ def max_entropy(
 ) -> Solution:
     """Minimises `E[energy] - sum_i s_i H_i`, where `H_i` is the entropy at scale i (Algorithm 1).
 
-    The arguments are those of `min_relative_entropy`. A Gaussian problem needs a positive definite
-    Hessian, and has no answer at alpha 1. A discrete one has its limit there, with a free energy
-    of -inf.
+    A Gaussian problem needs a positive definite Hessian, and has no answer at alpha 1. A discrete
+    one has its limit there, with a free energy of -inf.
+
+    Args:
+        energy: an array over the states, where +inf forbids one; or a `gaussian.Quadratic` or
+            `gaussian.LeastSquares`.
+        temperatures: the `s_i`, finest first, or a `Schedule`. Only the first must be positive.
+        scales: the `Scales`, from `discrete` or `gaussian`.
+        mean_energy: if given, the entropy term alone is maximised, among distributions with this
+            mean energy. That is the answer above for `multiplier * energy`, at one multiplier.
+
+    Returns:
+        A `Solution`, with the optimal distribution and the least value of the objective.
+
+    Examples:
+        >>> from jaxgibbs import discrete
+        >>> energy = jnp.array([[0.0, 0.0], [5.0, 5.0]])
+        >>> solution = max_entropy(energy, [1.0, 9.0], discrete.decimation((2, 2)))
+        >>> print(jnp.exp(solution.marginals[1]).round(2))
+        [0.62 0.38]
     """
     return _solution(energy, None, temperatures, scales, mean_energy)
 
@@ -63,6 +80,9 @@ def min_relative_entropy(
         scales: from `discrete` or `gaussian`.
         mean_energy: if given, the entropy term alone is optimised, among distributions with this
             mean energy. That is the answer above for `multiplier * energy`, at one multiplier.
+
+    Returns:
+        A `Solution`, with the optimal distribution and the least value of the objective.
 
     Examples:
         >>> from jaxgibbs import discrete

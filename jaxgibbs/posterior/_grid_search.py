@@ -13,7 +13,15 @@ _CLEARLY = 0.02
 
 
 class Trial(NamedTuple):
-    """One setting, with its validation NLL or its negative log evidence. NaN if it was refused."""
+    """One setting that `tune` tried, with its score.
+
+    Attributes:
+        prior_variance: the variance of the prior on each weight.
+        temperature: the temperature of the finest scale.
+        alpha: each coarser scale's share of the temperatures, as in `multiscale.schedule`.
+        loss: the mean negative log-likelihood of the validation data, or the negative log evidence,
+            in nats. It is NaN if the setting was refused.
+    """
 
     prior_variance: float
     temperature: float

@@ -74,7 +74,7 @@ class Posterior:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False)
 class Sampled:
-    """A posterior that is held as draws, from `langevin`.
+    """A posterior that is held as draws, from `langevin`. Its fields are private, but for `chains`.
 
     Attributes:
         chains: the `multiscale.Chains`, with each draw as a vector of weights, and the diagnostics.

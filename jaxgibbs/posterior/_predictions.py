@@ -10,7 +10,14 @@ from jaxgibbs._core import _checks
 
 
 class ClassPrediction(NamedTuple):
-    """Each of shape (examples, ..., classes). `mean` and `variance` are those of the logits."""
+    """A prediction of one class among several. Each array has the shape (examples, ..., classes).
+
+    Attributes:
+        mean: the mean of the logits over the posterior.
+        variance: the variance of each logit over the posterior.
+        log_probabilities: the logarithm of each class's probability, after averaging over the
+            posterior.
+    """
 
     mean: jax.Array
     variance: jax.Array
@@ -22,9 +29,12 @@ class ClassPrediction(NamedTuple):
 
 
 class LabelPrediction(NamedTuple):
-    """Each of shape (examples, ..., labels). `mean` and `variance` are those of the logits.
+    """A prediction of binary labels. Each array has the shape (examples, ..., labels).
 
-    `log_odds` are those of a label's being 1, after averaging over the posterior.
+    Attributes:
+        mean: the mean of the logits over the posterior.
+        variance: the variance of each logit over the posterior.
+        log_odds: the log-odds that each label is 1, after averaging over the posterior.
     """
 
     mean: jax.Array
@@ -37,9 +47,13 @@ class LabelPrediction(NamedTuple):
 
 
 class RegressionPrediction(NamedTuple):
-    """`mean` and `variance` are the outputs', of shape (examples, ..., outputs).
+    """A prediction of real targets. A new target has the variance `variance + noise_variance`.
 
-    A new target has the variance `variance + noise_variance`.
+    Attributes:
+        mean: the mean of the outputs over the posterior, of shape (examples, ..., outputs).
+        variance: the variance of each output over the posterior, in the same shape.
+        noise_variance: the variance of the noise on a target: a scalar, or one value for each
+            output.
     """
 
     mean: jax.Array
@@ -51,6 +65,10 @@ class RegressionMixture(NamedTuple):
     """The moments of a mixture, as in `RegressionPrediction`. `scores` uses its true density.
 
     Attributes:
+        mean: the mean of the members' means, of shape (examples, ..., outputs).
+        variance: the mean of the members' variances plus the variance of their means, in the same
+            shape. It leaves out the noise.
+        noise_variance: the mean of the members' noise variances.
         members: what was mixed, along a first axis.
     """
 

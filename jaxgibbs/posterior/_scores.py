@@ -32,6 +32,7 @@ class ClassScores(NamedTuple):
             binary labels, where the other scores take their mean.
         brier: the squared distance from the one-hot label, summed over the classes.
         calibration_error: the mean gap between confidence and accuracy, over `reliability`'s bins.
+        accuracy: the share of labels for which the likeliest class is the right one.
     """
 
     nll: jax.Array
