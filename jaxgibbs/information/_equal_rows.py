@@ -62,3 +62,9 @@ def scramble(words: jax.Array) -> jax.Array:
         words = words * np.uint32(odd)
         words = words ^ (words >> 16)
     return words
+
+
+def hashed_uniform(count: int, dtype: np.dtype) -> jax.Array:
+    """Numbers from 0 to below 1 that pass for random, and are always the same."""
+    bits = scramble(scramble(jnp.arange(1, count + 1, dtype=jnp.uint32))) >> 8
+    return bits.astype(dtype) / 2**24

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxgibbs._core import _checks, _sums
 from jaxgibbs._core._guard import Require, guarded
 from jaxgibbs.information import _arguments, _nearest, _offsets, _repeats
-from jaxgibbs.information._equal_rows import scramble
+from jaxgibbs.information._equal_rows import hashed_uniform
 
 # In standard deviations. Float32 still tells thousands of values apart within it.
 _JITTER = 1e-3
@@ -68,7 +68,7 @@ def _ksg(require: Require, a: jax.Array, b: jax.Array, *, neighbours: int) -> ja
     repeats = _repeats.repeats(a, b, ranks.in_order)
     kept = repeats.kept.sum(dtype=joint.dtype)
     require(kept > neighbours, "Only {} examples are distinct. Ask for fewer neighbours.", kept)
-    points = _standardized(joint, ranks.in_order)
+    points = _scaled_by_bulk(joint, ranks.in_order)
     found = terms(points, a.shape[1], ranks, repeats, neighbours)
     return _sums.mean(jnp.where(repeats.kept, found, 0)) * (len(a) / math.log(2)) / kept
 
@@ -80,8 +80,7 @@ def terms(
     count, kept = len(points), repeats.kept
     # Noise that is independent of everything breaks ties, and adds no information.
     tied = (ranks.last > ranks.first) & (ranks.last - ranks.first < count - 1)
-    bits = scramble(scramble(jnp.arange(1, points.size + 1, dtype=jnp.uint32))) >> 8
-    noise = bits.reshape(points.shape).astype(points.dtype) * (_JITTER / 2**24)
+    noise = _JITTER * hashed_uniform(points.size, points.dtype).reshape(points.shape)
     points = points + jnp.where(tied, noise, 0)
     radii = _nearest.radii(_nearest.tiled(points, kept), neighbours)
     sides = points[:, :width], points[:, width:]
@@ -95,7 +94,8 @@ def terms(
     return (of_both - of_a) + (of_all - of_b)
 
 
-def _standardized(matrix: jax.Array, in_order: jax.Array) -> jax.Array:
+def _scaled_by_bulk(matrix: jax.Array, in_order: jax.Array) -> jax.Array:
+    """Outliers stay where they are: they are nobody's neighbours, and clipped ones would tie."""
     count = len(matrix)
     low, middle, high = (in_order[None, k] for k in (count // 20, count // 2, -1 - count // 20))
     bulk, whole = jnp.maximum(high - middle, middle - low), in_order[-1:] - in_order[:1]

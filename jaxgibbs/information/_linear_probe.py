@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxgibbs._core import _checks, _labels, _memory
 from jaxgibbs._core._guard import Require, guarded
-from jaxgibbs.information import _arguments, _folds, _logistic, _offsets, _repeats
+from jaxgibbs.information import _arguments, _columns, _folds, _logistic, _offsets, _repeats
 from jaxgibbs.information._ceilings import from_counts
 from jaxgibbs.information._equal_rows import first_equal_row, ordered_integers
 from jaxgibbs.information._folds import FOLDS
@@ -47,6 +47,7 @@ def linear_probe(
     on the standardised units, in five-fold cross-validation. Each fold takes the ridge penalty
     that did best on the other four, so there is nothing to tune. Unlike the estimators' I(Y;F),
     the value is about the activation vector itself, and ignores the units' scales and offsets.
+    A unit's few most extreme values are clipped if they lie far from all its others.
 
     It is a bound on new examples, up to sampling error. What only a non-linear classifier could
     read is missed. For a sweep, pass it as `diagnostics={"probe": information.linear_probe}`.
@@ -127,16 +128,10 @@ def _linear_probe(
     order = order[jnp.argsort(indices[original[order]], stable=True)]
     turns = jnp.cumsum(original[order] != jnp.roll(original[order], 1)) % FOLDS
     folds = jnp.zeros_like(turns).at[order].set(turns)
-    losses, hits = _logistic.held_out_path(_standardized(matrix), indices, folds, num_classes)
+    # Outliers are clipped too, since one in the fitted folds would pull its unit's weight to 0.
+    features = _columns.standardized(_columns.fenced(matrix))
+    losses, hits = _logistic.held_out_path(features, indices, folds, num_classes)
     chosen = jnp.arange(FOLDS), _folds.of_the_others(losses).argmin(axis=1)
     h_y = from_counts(_labels.counts(indices, num_classes).value, 1, jnp.inf).h_y
     bits = h_y.astype(matrix.dtype) - losses[chosen].sum() / (count * math.log(2))
     return ProbeScores(jnp.maximum(bits, 0), hits[chosen].sum() / count)
-
-
-def _standardized(matrix: jax.Array) -> jax.Array:
-    """A constant unit becomes exactly 0, and no square overflows."""
-    low, high = matrix.min(axis=0, keepdims=True), matrix.max(axis=0, keepdims=True)
-    matrix = (matrix - low) / jnp.where(high > low, high - low, 1)
-    matrix -= matrix.mean(axis=0, keepdims=True)
-    return matrix / jnp.where(high > low, matrix.std(axis=0, keepdims=True), 1)

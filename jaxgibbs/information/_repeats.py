@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs.information._equal_rows import first_equal_row, ordered_integers, scramble
+from jaxgibbs.information._equal_rows import first_equal_row, hashed_uniform, ordered_integers
 
 # A row that appears more often than this is a value that the variables take, and no accident.
 _MOST_COPIES = 12
@@ -41,8 +41,7 @@ def repeats(a: jax.Array, b: jax.Array, in_order: jax.Array) -> Repeats:
     original = jnp.where(copied, firsts[2], own)
     # Frequent rows were copied as often as the others, so the same share of them stays.
     share = jnp.where(copied.any(), (copied & (original == own)).sum() / copied.sum(), 1)
-    chance = scramble(scramble(own.astype(jnp.uint32) + 1)).astype(a.dtype) / 2.0**32
-    kept = jnp.where(copied, original == own, chance <= share)
+    kept = jnp.where(copied, original == own, hashed_uniform(count, a.dtype) <= share)
 
     def sizes(first: jax.Array) -> jax.Array:
         return jnp.bincount(first, kept.astype(a.dtype), length=count)[first]

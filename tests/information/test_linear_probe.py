@@ -34,6 +34,28 @@ def test_units_offsets_and_a_shared_nuisance_hide_nothing():
     np.testing.assert_allclose(probe(drowned).i_y, plain, atol=0.02)
 
 
+@pytest.mark.parametrize("floor", [-np.inf, 3], ids=["dense", "zero for 95%"])
+def test_an_outlier_does_not_hide_its_unit(floor):
+    """Each example is held out in one fold, and fitted in the other four."""
+    layer = np.column_stack([np.maximum(SIGNAL[:, 1], floor), NOISE[:, 2:], 0 * LABELS])
+    plain = probe(layer).i_y
+    assert plain > 0.05
+    for label, outlier in [(0, 1e5), (1, 1e5), (1, -1e5), (2, 1e30)]:
+        spoiled = layer.copy()
+        spoiled[np.argmax(label == LABELS), 0] = outlier
+        # The example itself may cost log2(1500) / 1500 = 0.007 bits, and as much through the fit.
+        np.testing.assert_allclose(probe(spoiled).i_y, plain, atol=0.015)
+
+
+def test_rare_one_hot_columns_survive_the_clipping_and_an_outlier():
+    labels = np.repeat([0, 1, 2], [1484, 4, 12])
+    layer = np.eye(12)[labels] * (np.arange(12) > 0)
+    entropy = special.entr(np.bincount(labels) / 1500).sum() / np.log(2)
+    np.testing.assert_allclose(probe(layer, labels), [entropy, 1], atol=1e-3)
+    layer[[1484, -1]] *= 1e5
+    np.testing.assert_allclose(probe(layer, labels), [entropy, 1], atol=1e-3)
+
+
 def test_the_ends_of_its_range():
     entropy = special.entr(np.bincount(LABELS) / 1500).sum() / np.log(2)
     np.testing.assert_allclose(probe(np.eye(12)[LABELS]), [entropy, 1], atol=5e-3)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxgibbs._core import _checks, _memory
 from jaxgibbs._core._guard import Require, guarded
-from jaxgibbs.information import _arguments, _folds, _ksg, _offsets, _repeats
+from jaxgibbs.information import _arguments, _columns, _folds, _ksg, _offsets, _repeats
 from jaxgibbs.information._folds import FOLDS
 from jaxgibbs.information._mutual import _critic, _linear, _neural, _student
 from jaxgibbs.information._mutual._critic import Critic
@@ -134,12 +134,7 @@ def _mutual(require: Require, key: jax.Array, a: jax.Array, b: jax.Array) -> Mut
 
 def _normal_scores(ranks: _repeats.Ranks, dtype: np.dtype) -> jax.Array:
     scores = ndtri((ranks.first + ranks.last + 1).astype(dtype) / (2 * len(ranks.first)))
-    return _standardized(scores)
-
-
-def _standardized(matrix: jax.Array) -> jax.Array:
-    matrix = matrix - matrix.mean(axis=0, keepdims=True)
-    return matrix / jnp.maximum(matrix.std(axis=0, keepdims=True), 1e-3)
+    return _columns.standardized(scores)
 
 
 def _narrowed(side: jax.Array) -> jax.Array:
