@@ -74,8 +74,9 @@ def measure_activations(
         name: _checks.real_rows(each, f"activations[{name!r}]")
         for name, each in activations.items()
     }
+    labels = None if labels is None else _labels.plain_array(labels, "labels")
+    reads_positions = positions != "flatten" or _may_label_positions(labels, list(x.values()))
     for name in (name for name, each in x.items() if each.ndim > 2):
-        reads_positions = positions != "flatten" or len(getattr(labels, "shape", ())) > 2
         if (
             channels_first is None
             and reads_positions
@@ -117,9 +118,15 @@ def measure_activations(
     return dataclasses.replace(found, loss=None, settings=json.dumps(settings))
 
 
-def _classes(labels: Any, layers: list[Any], ignore_label: Any) -> np.ndarray:
+def _may_label_positions(labels: np.ndarray | None, layers: list[Any]) -> bool:
+    """Whether the labels fit the layers' positions, with the units either first or last."""
+    if labels is None or labels.shape[1:] in ((), (1,)):
+        return False
+    return all(each.ndim > 2 and labels.shape[1] in each.shape[1:3] for each in layers)
+
+
+def _classes(labels: np.ndarray, layers: list[Any], ignore_label: Any) -> np.ndarray:
     """An index for each example, or for each position."""
-    labels = _labels.plain_array(labels, "labels")
     if labels.ndim < 2 or any(each.shape[:-1][: labels.ndim] != labels.shape for each in layers):
         labels = _labels.label_vector(labels)
     _checks.same_length(layers[0], labels, "activations")

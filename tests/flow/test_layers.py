@@ -220,6 +220,22 @@ def test_activations_with_a_label_for_each_position():
     np.testing.assert_array_equal(turned.i_y, found.i_y)
 
 
+@pytest.mark.parametrize("length", [4, 5])
+def test_a_tensor_with_a_label_for_each_position_must_say_where_its_channels_are(length):
+    class Tensor(np.ndarray):
+        requires_grad = False  # as PyTorch's have, which takes seconds to import
+
+    x, labels = X[:40, :length], Y[: 40 * length].reshape(40, length)
+    layers = {"conv": x.swapaxes(1, 2).view(Tensor)}
+    for given in (labels, labels.tolist()):
+        with pytest.raises(ValueError, match="channels_first=True"):
+            flow.measure_activations(layers, given)
+    found = flow.measure_activations(layers, labels, channels_first=True, estimators=GIBBS)
+    assert_measures(first_layer(found), x.reshape(-1, 4), labels.ravel())
+    one_hot = flow.measure_activations(layers, np.eye(3)[Y[:40]], estimators=GIBBS)
+    assert_measures(first_layer(one_hot), x.reshape(40, -1), Y[:40])
+
+
 @pytest.mark.slow
 def test_pytorch_tensors_must_say_where_their_channels_are():
     torch = pytest.importorskip("torch")
