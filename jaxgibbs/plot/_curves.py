@@ -285,7 +285,7 @@ def depth_curves(
         view = view.at(estimator=estimator)
     if name in ("i_y", "i_xbar"):
         view.require_classes()
-    panel = Panel(ax)
+    view, panel = view.without(view.gaps(name)), Panel(ax)
     _wording.add_keys(panel.ax, view, [])
     _lines.against_depth(panel.ax, view, name, ceilings=ceilings)
     return _finish(panel, view, name, legend=legend)
@@ -294,7 +294,7 @@ def depth_curves(
 def _by_epoch(
     view: View, name: str, axis: str, ax: Axes | None, *, legend: bool, ceilings: bool = False
 ) -> Figure:
-    panel = Panel(ax)
+    view, panel = view.without(view.gaps(name)), Panel(ax)
     _lines.against_epoch(panel.ax, view, name, axis, ceilings=ceilings)
     _wording.add_keys(panel.ax, view, [axis])
     return _finish(panel, view, name, legend=legend)

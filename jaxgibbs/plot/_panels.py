@@ -74,6 +74,9 @@ def overview(
     by_depth = _is_by_depth(view)
     scores = [] if by_depth else list(filter(whole.has, ("loss", "accuracy", "rmse")))[:2]
     names = [*estimated, *scores, *filter(layers.has, diagnostics)]
+    # The panels share a legend, so they show the same seeds.
+    gaps = whole.gaps(*scores), view.gaps(*_values.QUANTITIES, *diagnostics)
+    whole, view = whole.without(*gaps), view.without(*gaps)
     columns = 2 if len(names) == 4 else min(len(names), 3)
     figure, axes = _layout.grid(len(names), columns, _width(columns))
     of_estimator, of_all = _divided_facts(view)
@@ -141,6 +144,7 @@ def estimator_comparison(
     layers = View.of(result, "layer", hue, band, labels, colors).at(split=split)
     if hue == "estimator":
         raise ValueError('Each estimator has its own panels here, so hue cannot be "estimator".')
+    layers = layers.without(layers.gaps("i_x", "i_y"))
     views = [layers.at(estimator=name) for name in layers.labels("estimator")]
     rows = ["plane", "i_x", "i_y"] if layers.has_classes else ["i_x"]
     by_depth = _is_by_depth(layers)

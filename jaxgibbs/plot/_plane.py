@@ -190,7 +190,7 @@ def _view(
     view.require_classes()
     if not isinstance(bottleneck, information.BottleneckCurve | None):
         raise TypeError("bottleneck must be a result of information.bottleneck_curve.")
-    return view
+    return view.without(view.gaps("i_x", "i_y"))
 
 
 def _spread_evenly(epochs: np.ndarray, count: int) -> list[float]:

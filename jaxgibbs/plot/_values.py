@@ -28,8 +28,10 @@ class Cell(NamedTuple):
     label: Any
     data: xr.Dataset
     diverged: int
-    never_learned: int
     estimators: dict[str, str]
+    # Seeds with a NaN in what is drawn: those that are left out, and those that had to stay.
+    incomplete: int = 0
+    with_gaps: int = 0
 
 
 def check(result: xr.Dataset, hue: str | None) -> None:
@@ -107,6 +109,22 @@ def select(cell: Cell, axis: str, label: Any) -> Cell:
     return cell._replace(data=cell.data.isel({axis: known.index(label)}))
 
 
+def gaps(cell: Cell, names: Sequence[str]) -> np.ndarray:
+    """For each seed, whether one of these variables is NaN where another seed has a value."""
+    found = np.zeros(cell.data.seed.size, bool)
+    for name in {*names, *["i_y_shuffled"] * ("i_y" in names)} & set(cell.data):
+        missing = np.isnan(cell.data[name].values)
+        found |= (missing & ~missing.all(axis=0)).any(axis=tuple(range(1, missing.ndim)))
+    return found
+
+
+def without(cell: Cell, seeds: np.ndarray) -> Cell:
+    """As for a diverged seed, at every step: a mean over changing seeds would show false jumps."""
+    if seeds.all():
+        return cell._replace(with_gaps=len(seeds))
+    return cell._replace(data=cell.data.isel(seed=~seeds), incomplete=int(seeds.sum()))
+
+
 def _cell(label: Any, result: xr.Dataset, wanted: dict[str, Any]) -> Cell:
     import xarray as xr
 
@@ -131,8 +149,8 @@ def _cell(label: Any, result: xr.Dataset, wanted: dict[str, Any]) -> Cell:
         measured |= data.loss.notnull().any("split")
     seeds = ~diverged & measured.any("step").values
     data = data.isel(seed=seeds, step=measured.any("seed").values)
-    never_learned = int((flag("never_learned") & seeds).sum())
-    return Cell(label, data, int(diverged.sum()), never_learned, _estimators(result))
+    data = data.assign_coords(never_learned=("seed", flag("never_learned")[seeds]))
+    return Cell(label, data, int(diverged.sum()), _estimators(result))
 
 
 def _estimators(result: xr.Dataset) -> dict[str, str]:

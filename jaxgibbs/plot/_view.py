@@ -63,6 +63,18 @@ class View(NamedTuple):
             cells = [_values.select(cell, axis, label) for cell in cells]
         return self._replace(cells=cells)
 
+    def gaps(self, *names: str) -> list[np.ndarray]:
+        """For each cell, the seeds that would leave a gap in the means of these variables."""
+        return [_values.gaps(cell, names) for cell in self.cells]
+
+    def without(self, *gaps: list[np.ndarray]) -> View:
+        """Leaves out those seeds, in each cell that has others."""
+        cells = [
+            _values.without(cell, np.any(seeds, axis=0))
+            for cell, *seeds in zip(self.cells, *gaps, strict=True)
+        ]
+        return self._replace(cells=cells)
+
     @property
     def drawn(self) -> list[_values.Cell]:
         """The cells in which a seed is left."""

@@ -97,7 +97,9 @@ def add_marker_keys(ax: Axes, view: View, marked: Sequence[str]) -> None:
 
 def caption(view: View) -> str:
     """The legend's title. Without a hue, it counts only the seeds that are drawn."""
-    counts = sorted({cell.data.seed.size + cell.diverged * bool(view.hue) for cell in view.cells})
+    counts = sorted(
+        {c.data.seed.size + (c.diverged + c.incomplete) * bool(view.hue) for c in view.cells}
+    )
     seeds = f"{' to '.join(map(str, sorted({counts[0], counts[-1]})))} seed{'s' * (counts[-1] > 1)}"
     if view.hue:
         text = f"{view.appearance.name(view.hue)}, {seeds} each"
@@ -139,7 +141,12 @@ def _treatments(cell: Cell) -> dict[Any, str]:
 
 
 def _failures(cell: Cell) -> list[str]:
-    counts = {"diverged": cell.diverged, "never learned": cell.never_learned}
+    counts = {
+        "diverged": cell.diverged,
+        "left out for NaN": cell.incomplete,
+        "with gaps": cell.with_gaps,
+        "never learned": int(cell.data.never_learned.sum()),
+    }
     return [f"{count} {what}" for what, count in counts.items() if count]
 
 

@@ -69,6 +69,42 @@ def test_diverged_seeds_are_left_out_and_counted(result):
     assert ax.get_legend().get_title().get_text() == "4 seeds (1 diverged)"
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        plot.information_curves,
+        plot.information_plane,
+        plot.depth_curves,
+        plot.overview,
+        plot.estimator_comparison,
+    ],
+)
+def test_a_seed_with_a_nan_is_left_out_of_the_figure_and_counted(result, draw):
+    result.i_x[0, -1, 0, 1] = result.i_y[0, -1, 0, 1] = np.nan
+    result.never_learned[0] = True
+    figure, expected = draw(result), draw(result.isel(seed=slice(1, None)))
+    for ax, other in zip(figure.axes, expected.axes, strict=True):
+        for line, same in zip(ax.lines, other.lines, strict=True):
+            assert_allclose(line.get_xydata(), same.get_xydata(), equal_nan=False)
+    legend = figure.legends[0] if figure.legends else figure.axes[0].get_legend()
+    assert legend.get_title().get_text() == "4 seeds (1 left out for NaN)"
+
+
+def test_a_nan_counts_only_where_it_is_drawn_and_never_costs_every_seed(result):
+    def caption(figure):
+        return figure.axes[0].get_legend().get_title().get_text()
+
+    result.loss[0, 1, 1] = np.nan
+    assert caption(plot.loss_curves(result.sel(split="train"))) == "5 seeds"
+    figure = plot.loss_curves(result.expand_dims(rate=[0.1]), hue="rate")
+    assert caption(figure) == "rate, 5 seeds each"
+    assert keys(figure.axes[0].get_legend())[0] == "0.1 (1 left out for NaN)"
+    result.loss[1:, 2, 1] = np.nan
+    figure = plot.loss_curves(result)
+    assert caption(figure) == "5 seeds (5 with gaps)"
+    assert_allclose(figure.axes[0].lines[1].get_ydata(), result.loss[..., 1].values.mean(0), 1e-6)
+
+
 @pytest.mark.parametrize("axis", ["seed", "step", "split", "layer", "estimator"])
 def test_a_narrowed_result_still_draws(result, axis):
     narrowed = result.isel({axis: 0})
