@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxgibbs._core import _checks, _rewrite, _rows
+from jaxgibbs._core import _checks, _rows
 from jaxgibbs._core._examples import Examples
-from jaxgibbs._training import _optimizers, _settings
+from jaxgibbs._training import _forward, _optimizers, _settings
 from jaxgibbs._training._batches import Batches
 from jaxgibbs._training._settings import Settings
 from jaxgibbs._training._step import State, Trainer
@@ -23,9 +23,6 @@ from jaxgibbs.flow._plan import Call, Function, Measuring, Plan
 from jaxgibbs.flow._split import STATIC, Split
 from jaxgibbs.networks import Variables
 from jaxgibbs.networks._network import ModuleNetwork
-
-# Folded into a step's key. Flax folds in hashes, and a user's own `train` usually splits it.
-_AUGMENT = 2**31 - 1
 
 
 class Training(NamedTuple):
@@ -83,18 +80,15 @@ class Job:
         self, key: jax.Array, variables: Variables, batch: Examples, settings: Settings
     ) -> tuple[jax.Array, Variables]:
         """The loss with its penalty, and the variables with their statistics updated."""
-        net, updated = self.plan.net, variables
+        net = self.plan.net
         if self.training.augment is not None:
-            batch = self._augmented(jax.random.fold_in(key, _AUGMENT), variables, batch, settings)
+            own = jax.random.fold_in(key, _forward.AUGMENT)
+            batch = self._augmented(own, variables, batch, settings)
         layers = functools.cache(lambda: net.apply(variables, batch.x))
         if net.train is None:
-            outputs = layers()["logits"]
+            outputs, updated = layers()["logits"], variables
         else:
-            # An adapted model is under jit already, so tracing it once more can break nothing.
-            train = _rewrite.model(net.train) if isinstance(net, ModuleNetwork) else net.train
-            outputs, updated = train(key, variables, batch.x)
-            if not isinstance(outputs, jax.Array):
-                raise TypeError("net.train must return (logits, variables), not all layers.")
+            outputs, updated = _forward.in_training(net, key, variables, batch.x)
         value, _ = self.plan.mean_loss(outputs, batch.y, settings)
         if self.training.penalty is None:
             return value, updated
@@ -145,14 +139,9 @@ class Job:
     def _augmented(
         self, key: jax.Array, variables: Any, batch: Examples, settings: Settings
     ) -> Examples:
-        found = _settings.given(self.training.augment, settings, POSITIONAL["augment"])(key, *batch)
-        if not isinstance(found, tuple | list) or len(found) != 2:
-            raise TypeError(f"augment must return a pair (x, y), not a {type(found).__name__}.")
-        x, y = found
-        shape = jax.eval_shape(self.plan.net.apply, variables, x)["logits"].shape
-        y = y if y is batch.y else self.plan.likelihood.augmented(y, shape[1:])
-        _checks.same_length(range(shape[0]), range(_rows.count(y)), "The augmented inputs")
-        return Examples(x, y)
+        augment = _settings.given(self.training.augment, settings, POSITIONAL["augment"])
+        net, likelihood = self.plan.net, self.plan.likelihood
+        return _forward.augmented(augment, key, batch, net, variables, likelihood)
 
     def _penalty(self, variables: Variables, layers: Any, y: Any, settings: Settings) -> jax.Array:
         function = _settings.given(self.training.penalty, settings, POSITIONAL["penalty"])

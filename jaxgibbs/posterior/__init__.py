@@ -13,6 +13,7 @@ from jaxgibbs.posterior._files import load, save
 from jaxgibbs.posterior._grid_search import Trial
 from jaxgibbs.posterior._joint import joint_covariance
 from jaxgibbs.posterior._langevin import langevin
+from jaxgibbs.posterior._learned_prior import SplitCertificate, split_and_certify
 from jaxgibbs.posterior._posterior import Posterior, Sampled, kl_by_scale, log_evidence
 from jaxgibbs.posterior._predict import predict
 from jaxgibbs.posterior._predictions import (
@@ -46,6 +47,7 @@ __all__ = [
     "RegressionScores",
     "Reliability",
     "Sampled",
+    "SplitCertificate",
     "Trial",
     "Tuned",
     "certify",
@@ -67,6 +69,7 @@ __all__ = [
     "sample_outputs",
     "save",
     "scores",
+    "split_and_certify",
     "tune",
     "variational",
 ]

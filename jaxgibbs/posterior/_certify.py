@@ -4,20 +4,13 @@ import math
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxgibbs import bounds
-from jaxgibbs._core import _checks, _reals, _rows, _sums
+from jaxgibbs._core import _checks, _reals
 from jaxgibbs._core._examples import Examples
-from jaxgibbs._core._guard import Require, guarded
-from jaxgibbs._core._reals import TwoParts
-from jaxgibbs._training._likelihood import Categorical
-from jaxgibbs.posterior import _data, _draws, _posterior
+from jaxgibbs.posterior import _data, _error, _posterior
 from jaxgibbs.posterior._posterior import Posterior
-
-# Keeps the draws apart from anything else that was made from the same key, such as the posterior.
-_OWN_STREAM = 0x63657274
 
 
 class Certificate(NamedTuple):
@@ -29,6 +22,8 @@ class Certificate(NamedTuple):
         kl: the divergence from the prior, in nats.
         prior_cost: what was added to `kl`, in nats, for choosing the prior.
         delta: the whole probability that the bound fails, over the examples and the draws.
+        examples: how many there were.
+        draws: how many independent draws estimated the error.
     """
 
     bound: jax.Array
@@ -45,7 +40,7 @@ class Certificate(NamedTuple):
         return (
             f"With probability at least 1 - {float(self.delta):.6g}, a network drawn afresh from "
             "the posterior misclassifies a new example with probability at most "
-            f"{math.ceil(1e4 * float(self.bound)) / 1e4}, if the {self.examples:,} examples and "
+            f"{rounded_up(self.bound)}, if the {self.examples:,} examples and "
             "the new one are independent draws from one distribution.\n"
             f"Error on those examples: {self.error:.4f}, from {self.draws:,} draws. "
             f"KL: {self.kl:,.1f} nats, and {self.prior_cost:.1f} for the choice of prior.\n"
@@ -58,7 +53,7 @@ def certify(
     post: Posterior,
     train: Any,
     *,
-    draws: int = 1000,
+    draws: int | None = None,
     delta: Any = 0.05,
     examples_per_draw: int | None = None,
     independent_prior: bool = False,
@@ -70,16 +65,17 @@ def certify(
 
     The posterior may depend on the examples in any way, and the prior in none, except through its
     variance: that is always paid for, however it was chosen. The Monte Carlo estimate is paid for
-    too, out of `delta`, and the bound is rounded upward.
+    too, out of `delta`, and the bound is rounded upward, as is the divergence.
 
     Args:
         key: a random key, for the draws.
         post: a classifier's posterior.
         train: the n examples that it was fitted to, as a pair or a stream.
-        draws: how many networks estimate the error.
+        draws: how many networks estimate the error. By default up to a million where draws are
+            cheap, as for a diagonal or Kronecker posterior, and otherwise 1,000.
         delta: the probability that the bound fails.
-        examples_per_draw: tests each draw on this many random examples, not on all. Only the
-            number of draws tightens the estimate, so this buys more of them.
+        examples_per_draw: how many random examples each draw is tested on. Only the number of
+            draws tightens the estimate, so by default all draws together get about a million.
         independent_prior: declares that the frozen weights, the batch statistics and the prior's
             mean were all fixed without these examples. If there are any, it is required.
         priors: the number of candidates, listed before seeing these examples, from which the
@@ -101,36 +97,48 @@ def certify(
         Pérez-Ortiz et al., *Tighter risk certificates for neural networks* (2021).
     """
     key, post = _checks.single_key(key), _posterior.checked(post)
-    if not isinstance(post.model.likelihood, Categorical):
-        raise ValueError(
-            "certify bounds a classifier's error, and needs the categorical likelihood. "
-            "For a loss of your own in [0, 1], use sample, kl_by_scale and bounds.pac_bayes_kl."
-        )
-    if post.model.layout.output_shape[:-1] or post.model.likelihood.ignore_label is not None:
-        raise ValueError(
-            "certify needs one label for each example, and none that is ignored, since an "
-            "example's positions are not independent. For a loss of your own on whole sequences, "
-            "use sample, kl_by_scale and bounds.pac_bayes_kl."
-        )
-    if not isinstance(independent_prior, bool):
-        raise TypeError(f"independent_prior must be True or False, but is {independent_prior!r}.")
+    _error.require_classifier(post.model, "certify")
+    _checks.require_flags(independent_prior=independent_prior)
     if not independent_prior:
         _require_bare_prior(post)
-    examples, draws = (
-        _data.in_memory(post.model, train, "train"),
-        _checks.whole_number(draws, "draws"),
-    )
+    examples = _data.in_memory(post.model, train, "train")
     if examples_per_draw is not None:
         examples_per_draw = _checks.whole_number(examples_per_draw, "examples_per_draw")
-    cost = _variance_cost(post.prior_variance) + math.log(_checks.whole_number(priors, "priors"))
-    count, delta = len(examples.y), _reals.scalar(delta, "delta")
-    bounds.pac_bayes_kl(0.0, 0.0, count, delta=delta, draws=draws)  # refuses a wrong delta at once
+    terms = Terms.checked(delta, draws, priors)
+    return certified(key, post, examples, terms, _variance_cost(post), examples_per_draw)
 
-    kl = _posterior.kl_by_scale(post)[0]
-    error = _error(key, post, examples, draws=draws, examples_per_draw=examples_per_draw)
+
+class Terms(NamedTuple):
+    """The options that every certificate has."""
+
+    delta: Any
+    draws: int | None
+    priors: int
+
+    @classmethod
+    def checked(cls, delta: Any, draws: Any, priors: Any) -> "Terms":
+        bounds.pac_bayes_kl(0.0, 0.0, 1, delta=delta)  # refuses a wrong delta at once
+        draws = None if draws is None else _checks.whole_number(draws, "draws")
+        return cls(_reals.scalar(delta, "delta"), draws, _checks.whole_number(priors, "priors"))
+
+
+def certified(
+    key: jax.Array,
+    post: Posterior,
+    examples: Examples,
+    terms: Terms,
+    variance_cost: float,
+    examples_per_draw: int | None = None,
+) -> Certificate:
+    kl, cost = _posterior.kl_by_scale(post)[0], variance_cost + math.log(terms.priors)
+    error, draws = _error.estimated(key, post, examples, terms.draws, examples_per_draw)
     charged = (kl + cost) * (1 + (post.covariance.kl_error if post.covariance else 0))
-    bound = bounds.pac_bayes_kl(error, charged, count, delta=delta, draws=draws)
-    return Certificate(bound, error, kl, cost, delta, count, draws)
+    bound = bounds.pac_bayes_kl(error, charged, len(examples.y), delta=terms.delta, draws=draws)
+    return Certificate(bound, error, kl, cost, terms.delta, len(examples.y), draws)
+
+
+def rounded_up(bound: Any) -> float:
+    return math.ceil(1e4 * float(bound)) / 1e4
 
 
 def _require_bare_prior(post: Posterior) -> None:
@@ -146,12 +154,13 @@ def _require_bare_prior(post: Posterior) -> None:
         )
 
 
-def _variance_cost(variances: jax.Array) -> float:
-    """Nats that pay for these prior variances, whatever they are and however they were found.
+def _variance_cost(post: Posterior) -> float:
+    """Nats that pay for its prior variances, whatever they are and however they were found.
 
     They are `-log` of a fixed distribution over all choices: 1/2 for the default of 1, 1/4 for one
     variance shared by all scales, and 1/4 for one each. Round numbers are the likelier ones.
     """
+    variances = post.prior_variance
     limits = np.finfo(variances.dtype)
     decades = math.ceil(math.log10(limits.max)) - math.floor(math.log10(limits.tiny))
 
@@ -166,33 +175,3 @@ def _variance_cost(variances: jax.Array) -> float:
     values = values[:1] if (values == values[0]).all() else values
     mantissas = (np.format_float_scientific(value).partition("e")[0] for value in values)
     return math.log(4) + sum(cost(len(each.replace(".", ""))) for each in mantissas)
-
-
-@guarded
-def _error(
-    require: Require,
-    key: jax.Array,
-    post: Posterior,
-    examples: Examples,
-    *,
-    draws: int,
-    examples_per_draw: int | None,
-) -> jax.Array:
-    _posterior.require_valid(require, post)
-    post.model.require_known_tokens(require, examples.x)
-    require(
-        ~post.model.likelihood.is_wrong(examples.y), "The train labels do not fit the output layer."
-    )
-
-    def add(total: TwoParts, _: jax.Array, key: jax.Array, weights: jax.Array) -> TwoParts:
-        x, y = examples
-        if examples_per_draw is not None:
-            rows = jax.random.randint(key, (examples_per_draw,), 0, len(y))
-            x, y = _rows.take(examples, rows)
-        logits = post.model.at(weights).outputs(x)
-        wrong = (logits.argmax(axis=1) != y) | jnp.isnan(logits).any(axis=1)
-        return _sums.add_totals(total, TwoParts.of(wrong.sum().astype(float) / len(y)))
-
-    key = jax.random.fold_in(key, _OWN_STREAM)
-    total = _draws.fold(key, post, draws, add, TwoParts.of(jnp.zeros(())))
-    return jnp.minimum(total.value / draws, 1)

@@ -118,8 +118,7 @@ def make_model(
     require_params(variables)
     chosen = chosen_likelihood(likelihood, ignore_label)
     given, y = _pair(train.first if isinstance(train, datasets.Stream) else train, "train")
-    x = _examples.checked_tree(given, _length(y), "The train inputs")
-    variables, x = _layout.widened((variables, x))
+    variables, x = _layout.widened((variables, inputs_of((given, y))))
     layout = _layout.make_layout(net, variables, x, InputForm.of(x, given), groups)
     model = Model(layout, variables, chosen)
     if isinstance(chosen, Normal) or noise_variance is not None:
@@ -135,6 +134,12 @@ def make_model(
     if _checks.is_traced(passed):
         model = model.at(model.weights * nan_where(~passed, float))
     return model, _layout.widened(model._with_targets(layout, x, y, "train"))
+
+
+def inputs_of(train: Any) -> Any:
+    """Those of a pair, checked."""
+    given, y = _pair(train, "train")
+    return _examples.checked_tree(given, _length(y), "The train inputs")
 
 
 def chosen_likelihood(name: Any, ignore_label: Any) -> Any:

@@ -20,7 +20,7 @@ NET = networks.Network(
 START = {"params": {"a": np.ones(2, np.float32), "b": np.ones(2, np.float32)}}
 PRIOR_MEAN = {"params": {"a": np.float32([0.5, 0]), "b": np.float32([0, -1])}}
 EPOCHS, VARIANCES, TEMPERATURE = 10_000, np.array([0.5, 2.0]), 2.0
-ADAM = optax.adam(optax.cosine_decay_schedule(0.02, 3 * EPOCHS))
+ADAM = optax.adam(optax.cosine_decay_schedule(0.003, 4 * EPOCHS))
 
 
 @functools.cache

@@ -43,7 +43,7 @@ class Explicit:
         return gaussian.Gaussian(jnp.zeros(len(self.root), self.root.dtype), self.root)
 
     def draw(self, key: jax.Array, tempered: TemperedPrior, count: int) -> jax.Array:
-        return self._off_axes(tempered.layout, gaussian.sample(key, self._gaussian, count))
+        return off_axes(tempered.layout, gaussian.sample(key, self._gaussian, count), self.axes)
 
     def eased(self, tempered: TemperedPrior, weights: jax.Array) -> jax.Array:
         """A vector times a power of the covariance over the prior's, for a diagonal root.
@@ -53,10 +53,7 @@ class Explicit:
         """
         layout, power = tempered.layout, 0.25 if self.axes is None else 0.5
         shrinking = (self.root**2 * layout.by_weight(tempered.variances)) ** -power
-        return self._off_axes(layout, shrinking * _on_axes(layout, weights, self.axes))
-
-    def _off_axes(self, layout: Layout, coordinates: jax.Array) -> jax.Array:
-        return _on_axes(layout, coordinates, jax.tree.map(jnp.transpose, self.axes))
+        return off_axes(layout, shrinking * on_axes(layout, weights, self.axes), self.axes)
 
     def moments(
         self, tempered: TemperedPrior, forms: Sequence[Form], products: Products
@@ -83,9 +80,14 @@ class Explicit:
         return layout.sum_by_scale(1 - variances / layout.by_weight(tempered.variances))
 
 
-def _on_axes(layout: Layout, weights: jax.Array, axes: Axes | None) -> jax.Array:
+def on_axes(layout: Layout, weights: jax.Array, axes: Axes | None) -> jax.Array:
     """The coordinates of each vector of weights along the axes."""
     if axes is None:
         return weights
     matrices = map(turned, layout.matrices(weights), axes)
     return jnp.concatenate([each.reshape(*weights.shape[:-1], -1) for each in matrices], axis=-1)
+
+
+def off_axes(layout: Layout, coordinates: jax.Array, axes: Axes | None) -> jax.Array:
+    """The weights that have these coordinates."""
+    return on_axes(layout, coordinates, jax.tree.map(jnp.transpose, axes))
