@@ -1,86 +1,131 @@
-"""Certificates for MLPs on MNIST, with priors that never saw the data.
+"""Certificates on MNIST and Fashion-MNIST, with data-free priors and with learnt ones.
 
-Each posterior is trained and certified on the 60,000 training images. Test images only check it.
+Each holds with probability 0.95, from the 60,000 training images. Test images only check them.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import optax
 import pandas as pd
 
-from common import records
+from common import records, wavelets
 from common.options import parse
 from jaxgibbs import networks, posterior
 
-BATCH, DELTA = 250, 0.035
-# The networks were chosen by their certificates, from among those with up to 3 equal hidden layers
-# of 10, 20, ..., 1000 units, and a prior mean of zero or the initial weights.
-PRIORS = (1 + 3 * 100) * 2
+# The data-free models were chosen by their certificates, so each pays for a family that holds it:
+# any that is described by 60 bits. The features take 44: 4 for the angles, 12 for the two widths,
+# 5 for the cells, 4 for the side, 6 for the oscillation, 4 for the slant, 4 for the pooling's
+# width, 3 for the power and 2 for the normalisation. A network's sizes and kinds take fewer.
+DATA_FREE_PRIORS = 2**60
+# Listed before the first run: 32 and 64 channels or half as many, and 12 epochs or twice as many.
+LEARNT_PRIORS = 4
 
 
-class Run(NamedTuple):
-    widths: tuple[int, ...]
-    prior_variance: float | tuple[float, ...]
-    temperature: float
-    alpha: float
-    learning_rate: float
-    epochs: int
-    draws: int
+class ShallowCNN(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        h = nn.avg_pool(nn.relu(nn.Conv(16, (7, 7), strides=2)(x)), (2, 2), (2, 2))
+        return nn.Dense(10)(h.reshape(len(x), -1))
 
 
-RUNS = [
-    Run((100, 10), 0.03, 2.0, 0.0, 0.01, 60, 100_000),
-    Run((100, 10), 0.03, 1.0, 0.5, 0.01, 60, 100_000),
-    Run((600, 600, 600, 10), (0.01, 0.001, 0.001, 0.003), 3.0, 0.0, 0.003, 40, 20_000),
-]
+class CNN(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        def finished(h: jax.Array) -> jax.Array:
+            return nn.relu(nn.BatchNorm(use_running_average=not train, momentum=0.9)(h))
+
+        for channels in (32, 64):
+            x = finished(nn.max_pool(nn.Conv(channels, (3, 3))(x), (2, 2), (2, 2)))
+        x = nn.Dropout(0.3, deterministic=not train)(x.reshape(len(x), -1))
+        return nn.Dense(10)(nn.Dropout(0.3, deterministic=not train)(finished(nn.Dense(128)(x))))
+
+
+def shifted(key: jax.Array, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Moves the batch by up to two pixels."""
+    padded = jnp.pad(x, [(0, 0), (2, 2), (2, 2), (0, 0)])
+    return jax.lax.dynamic_slice(padded, (0, *jax.random.randint(key, 2, 0, 5), 0), x.shape), y
+
+
+DATA_FREE: dict[str, tuple[networks.Network, Callable[[Any], Any]]] = {
+    "wavelets and a last layer": (networks.mlp((10,)), wavelets.features),
+    "CNN": (networks.from_linen(ShallowCNN()), jnp.asarray),
+    "MLP": (networks.mlp((32, 10)), jnp.asarray),
+}
 
 options = parse(__doc__)
-train, test = options.load("mnist")
 start_key, train_key, certify_key, test_key = jax.random.split(jax.random.key(0), 4)
-rows = []
-for run in RUNS:
-    net = networks.mlp(run.widths, initializer=jax.nn.initializers.he_normal())
-    start, epochs = net.init(start_key, train[0][:1]), options.size(paper=(1, run.epochs)).epochs
-    steps = epochs * max(len(train[0]) // BATCH, 1)
-    post = posterior.variational(
+draws = options.choose(None, quick=1000)
+
+
+def test_error(post: posterior.Posterior, net: networks.Network, x: Any, y: Any) -> float:
+    """Of drawn networks, each on a hundredth of the test images."""
+    parts = math.gcd(len(y), 100)
+
+    def guesses(both: tuple[networks.Variables, jax.Array]) -> jax.Array:
+        return net.apply(*both)["logits"].argmax(axis=1)
+
+    drawn = posterior.sample(test_key, post, parts)
+    return float(
+        (jax.lax.map(guesses, (drawn, x.reshape(parts, -1, *x.shape[1:]))).ravel() != y).mean()
+    )
+
+
+def row(found: posterior.Certificate, test_error: float, test_set_bound: float) -> list[Any]:
+    print(f"{found}\nTest error: {test_error:.4f}\n", flush=True)
+    bound, test_set_bound = jnp.ceil(1e4 * jnp.array([found.bound, test_set_bound])).tolist()
+    numbers = float(found.error), test_error, float(found.kl), found.prior_cost
+    return [bound / 1e4, test_set_bound / 1e4, *numbers, found.examples, found.draws]
+
+
+def certificates(data: str) -> Iterator[list[Any]]:
+    (x, y), test = options.load(data)
+    epochs = options.size(paper=(1, 20)).epochs
+    for name, (net, prepared) in list(DATA_FREE.items())[: options.choose(None, quick=1)]:
+        train = prepared(x), y
+        post = posterior.variational(
+            train_key,
+            net,
+            net.init(start_key, train[0][:1]),
+            train,
+            optimizer=optax.adam(
+                optax.cosine_decay_schedule(0.03, epochs * math.ceil(len(y) / 250))
+            ),
+            epochs=epochs,
+            batch_size=250,
+            objective="bound",
+            structure="kronecker",
+        )
+        found = posterior.certify(certify_key, post, train, draws=draws, priors=DATA_FREE_PRIORS)
+        error = test_error(post, net, prepared(test[0]), test[1])
+        yield [data, "data-free", name, *row(found, error, math.nan)]
+
+    net, epochs = networks.from_linen(CNN()), options.size(paper=(1, 12)).epochs
+    steps = max(epochs * math.ceil(0.7 * len(y) / 128), 10)
+    learnt = posterior.split_and_certify(
         train_key,
         net,
-        start,
-        train,
-        optimizer=optax.adam(optax.cosine_decay_schedule(run.learning_rate, steps)),
+        (x, y),
+        optimizer=optax.adamw(optax.cosine_onecycle_schedule(steps, 0.005), weight_decay=0.05),
         epochs=epochs,
-        batch_size=BATCH,
-        prior_mean=start,
-        prior_variance=run.prior_variance,
-        temperature=run.temperature,
-        alpha=run.alpha,
-        initial_variance=1.0,
+        batch_size=128,
+        augment=shifted if data == "mnist" else None,
+        draws=draws,
+        priors=LEARNT_PRIORS,
     )
-    found = posterior.certify(
-        certify_key,
-        post,
-        train,
-        draws=options.choose(run.draws, quick=10),
-        delta=DELTA,
-        examples_per_draw=16,
-        independent_prior=True,  # the initial weights depend on a key alone
-        priors=PRIORS,
-    )
-    drawn = posterior.sample(test_key, post, 50)
-    guesses = jax.lax.map(lambda v, net=net: net.apply(v, test[0])["logits"].argmax(axis=1), drawn)
-    test_error = (guesses != test[1][None, :]).mean()
-    name = "-".join(map(str, run.widths))
-    print(f"{name}, alpha {run.alpha}\n{found}\nTest error: {test_error:.4f}\n", flush=True)
-    bound = math.ceil(1e4 * float(found.bound)) / 1e4
-    numbers = (
-        f"{found.error:.4f}",
-        f"{found.kl:.0f}",
-        f"{found.prior_cost:.1f}",
-        f"{test_error:.4f}",
-    )
-    rows.append([name, run.alpha, bound, *numbers])
+    error = test_error(learnt.posterior, net, *test)
+    yield [data, "learnt", "CNN", *row(learnt.certificate, error, learnt.test_set_bound)]
 
-columns = ["widths", "alpha", "bound", "train_error", "kl", "prior_cost", "test_error"]
-records.save_table(options, "certificate", pd.DataFrame(rows, columns=columns))
+
+rows = [
+    each
+    for data in ["mnist", "fashion_mnist"][: options.choose(2, quick=1)]
+    for each in certificates(data)
+]
+columns = ["data", "prior", "model", "bound", "test_set_bound", "train_error", "test_error"]
+table = pd.DataFrame(rows, columns=[*columns, "kl", "prior_cost", "examples", "draws"])
+records.save_table(options, "certificate", table)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxgibbs import bounds
 from jaxgibbs._core import _checks, _reals
 from jaxgibbs._core._examples import Examples
-from jaxgibbs.posterior import _data, _error, _posterior
+from jaxgibbs.posterior import _data, _error, _monte_carlo, _posterior
 from jaxgibbs.posterior._posterior import Posterior
 
 
@@ -131,7 +131,7 @@ def certified(
     examples_per_draw: int | None = None,
 ) -> Certificate:
     kl, cost = _posterior.kl_by_scale(post)[0], variance_cost + math.log(terms.priors)
-    error, draws = _error.estimated(key, post, examples, terms.draws, examples_per_draw)
+    error, draws = _monte_carlo.error(key, post, examples, terms.draws, examples_per_draw)
     charged = (kl + cost) * (1 + (post.covariance.kl_error if post.covariance else 0))
     bound = bounds.pac_bayes_kl(error, charged, len(examples.y), delta=terms.delta, draws=draws)
     return Certificate(bound, error, kl, cost, terms.delta, len(examples.y), draws)

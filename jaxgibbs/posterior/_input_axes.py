@@ -38,7 +38,7 @@ def found(key: jax.Array, noisy: Noisy, x: Any) -> Axes:
             leaf: read[
                 jnp.arange(len(rows)), jax.random.randint(place, len(rows), 0, read.shape[1])
             ]
-            for leaf, read in noisy.run(noise, _rows.take(x, rows))[1].items()
+            for leaf, read in noisy.drawn(noise, _rows.take(x, rows)).inputs.items()
         }
 
     rows = jax.random.permutation(rows_key, count)[:_EXAMPLES]

@@ -91,7 +91,8 @@ def split_and_certify(
         batch_size: its batch size, or None for all.
         held_out: the share of the examples that is kept for the bounds.
         augment: `augment(key, x, y) -> (x, y)`, applied to each of its batches.
-        groups: as in `gauss_newton`. All weights are trained, and only these get a posterior.
+        groups: as in `gauss_newton`. All weights are trained, and only these get a posterior. By
+            default it is the last layer, which is the quickest to certify.
         delta: the probability that a bound fails.
         draws: as in `certify`.
         independent_prior: declares that weights or arrays which the network brings with it were
@@ -131,6 +132,9 @@ def split_and_certify(
         net, net.init(start_key, x), train, groups=groups, **options
     )
     _error.require_classifier(model, "split_and_certify")
+    if groups is None:
+        groups = model.layout.groups[-1:]
+        model, _ = _density.in_memory(net, model.variables, examples, groups=groups, **options)
     if not independent_prior:
         _require_no_arrays(model, start_key, x)
 

@@ -5,6 +5,7 @@ inputs (Kingma et al., 2015). So each example can have a draw of its own, for on
 Any other weight is drawn itself, once for the batch. Each example's outputs have their exact law.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -14,10 +15,15 @@ from jaxgibbs._core import _jaxprs, _rewrite, _rows
 from jaxgibbs.posterior._linearize import _layers, _operations
 from jaxgibbs.posterior._linearize._forms import turned
 from jaxgibbs.posterior._linearize._layers import Linear
-from jaxgibbs.posterior._linearize._layout import Block
+from jaxgibbs.posterior._linearize._layout import Block, split
 from jaxgibbs.posterior._linearize._operations import Program
 from jaxgibbs.posterior._model import Model
 from jaxgibbs.posterior._structures._explicit import Explicit
+
+
+class Run(NamedTuple):
+    outputs: jax.Array
+    inputs: dict[int, jax.Array]  # of each layer, by its kernel's leaf: (examples, positions, rows)
 
 
 class Noisy(NamedTuple):
@@ -52,18 +58,26 @@ class Noisy(NamedTuple):
         )
         return cls(model, covariance, program, layers, () if rounds else local)
 
+    @property
+    def is_all_local(self) -> bool:
+        """Whether the examples of a batch have independent draws."""
+        return len(self.local) == len(self.model.layout.blocks)
+
     def normals(self, examples: int) -> int:
         """How many random numbers one batch takes."""
-        return sum(
-            examples * block.columns if block in self.local else block.size
+        return sum(map(math.prod, self._shapes(examples)))
+
+    def _shapes(self, examples: int) -> list[tuple[int, ...]]:
+        return [
+            (examples, 1, block.columns) if block in self.local else block.shape
             for block in self.model.layout.blocks
-        )
+        ]
 
-    def outputs(self, key: jax.Array, x: Any) -> jax.Array:
-        return self.run(key, x)[0]
+    def drawn(self, key: jax.Array, x: Any) -> Run:
+        return self.run(jax.random.normal(key, self.normals(_rows.count(x))), x)
 
-    def run(self, key: jax.Array, x: Any) -> tuple[jax.Array, dict[int, jax.Array]]:
-        """The outputs, and each layer's inputs by its leaf: (examples, positions, rows)."""
+    def run(self, normals: jax.Array, x: Any) -> Run:
+        """With one vector of standard normal numbers."""
         layout, leaves = self.model.layout, jax.tree.leaves(self.model.variables)
         deviations = dict(
             zip(layout.blocks, layout.matrices(1 / self.covariance.root), strict=True)
@@ -71,13 +85,12 @@ class Noisy(NamedTuple):
         unturned = [(None, None)] * len(layout.blocks)
         axes = dict(zip(layout.blocks, self.covariance.axes or unturned, strict=True))
 
-        normals = {}
-        for block, own in zip(layout.blocks, jax.random.split(key, len(axes)), strict=True):
+        of_units = {}
+        for block, normal in zip(axes, split(normals, self._shapes(_rows.count(x))), strict=True):
             if block in self.local:
-                normals[block.leaf] = jax.random.normal(own, (_rows.count(x), 1, block.columns))
+                of_units[block.leaf] = normal
                 continue
-            noise = deviations[block] * jax.random.normal(own, block.shape)
-            noise = turned(noise, jax.tree.map(jnp.transpose, axes[block]))
+            noise = turned(deviations[block] * normal, jax.tree.map(jnp.transpose, axes[block]))
             for leaf, change in block.as_leaves(noise, leaves).items():
                 leaves[leaf] += change
 
@@ -107,4 +120,4 @@ class Noisy(NamedTuple):
             return self.program.run([*leaves, *jax.tree.leaves(example)], step), inputs
 
         with jax.default_matmul_precision("highest"):
-            return _rewrite.model(jax.vmap(forward))(x, normals)
+            return Run(*_rewrite.model(jax.vmap(forward))(x, of_units))

@@ -179,7 +179,7 @@ def _train(
         # A scale's divergence weighs temperature / share, which can be infinite. Multiplying its
         # whole gradient by the share keeps that finite, and moves no stationary point.
         damped = jax.tree.map(lambda a, b: b + shares * (a - b), field, stop_gradient(field))
-        outputs = noisy(damped, variables["axes"]).outputs(key, batch.x)
+        outputs = noisy(damped, variables["axes"]).drawn(key, batch.x).outputs
         offset, stretch = field.offset * prior_root, 2 * field.log_stretch
         divergence = (offset**2 + jnp.expm1(stretch) - stretch).sum() / 2
         penalty = tempered.schedule.temperature / count * divergence
