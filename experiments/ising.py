@@ -58,7 +58,7 @@ for alpha, row in zip(ALPHAS_SHOWN, right.subplots(len(ALPHAS_SHOWN), DRAWS), st
         ax.imshow(lattice, cmap="gray", vmin=-1.4, vmax=1.1)
         ax.set(xticks=[], yticks=[])
     row[0].set_ylabel(f"alpha {alpha:g}", fontsize="small")
-figure.savefig(options.output / "ising.png", dpi=100)
+records.save_figure(options, "ising", figure, "Block spins on a 4 x 4 lattice", "exact")
 
 names = [
     f"{kind}_{scale}" for kind in ("entropy", "ordinary") for scale in ("spins", "blocks", "sum")

@@ -25,6 +25,7 @@ SCRIPTS = [
     "theorems",
     "teacher_student",
     "narrowed_prior",
+    "spread",
     "sampler",
     "alpha",
     "uci",

@@ -1,6 +1,7 @@
-"""Asadi & Abbe's teacher and student. It needs float64."""
+"""Asadi & Abbe's teacher and student. The Gaussian posteriors need float64."""
 
 import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,11 +20,23 @@ def tasks_and_temperatures(options: Options, teachers: int) -> tuple[tuple, np.n
     return tasks, np.logspace(-9.5, -2.5, options.choose(29, quick=3))
 
 
-def draw_task(key: jax.Array) -> tuple[posterior.Curvature, jax.Array, jax.Array, jax.Array]:
-    """One teacher: the training loss, expanded at zero weights, and two sets of fresh data."""
+def draw_examples(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """One teacher's training examples and then two sets of fresh ones, and a key for draws."""
     teacher_key, input_key, draw_key = jax.random.split(key, 3)
     x = jax.random.normal(input_key, (EXAMPLES + 2 * FRESH_INPUTS, WIDTH))
-    y = teacher.apply(teacher.init(teacher_key, x), x)["logits"]
+    return x, teacher.apply(teacher.init(teacher_key, x), x)["logits"], draw_key
+
+
+def risks(key: jax.Array, post: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+    """Of drawn students, on each of the two fresh sets."""
+    drawn = posterior.sample(key, post, DRAWS)
+    outputs = jax.vmap(student.apply, in_axes=(0, None))(drawn, x)["logits"]
+    return ((outputs - y) ** 2).sum(axis=-1).mean(axis=0).reshape(2, -1).mean(axis=1)
+
+
+def draw_task(key: jax.Array) -> tuple[posterior.Curvature, jax.Array, jax.Array, jax.Array]:
+    """One teacher: the training loss, expanded at zero weights, and two sets of fresh data."""
+    x, y, draw_key = draw_examples(key)
     # With this noise, the summed negative log-likelihood is the mean squared loss plus a constant.
     curvature = posterior.gauss_newton(
         student,
@@ -43,14 +56,12 @@ def best_risk(
     """The risk on one fresh set at the temperature that is best on the other, and that one."""
     curvature, x, y, key = task
 
-    def risks(temperature: jax.Array) -> jax.Array:
+    def at(temperature: jax.Array) -> jax.Array:
         post = posterior.gibbs(
             curvature, prior_variance=prior_variance, temperature=temperature, alpha=alpha
         )
-        drawn = posterior.sample(key, post, DRAWS)
-        outputs = jax.vmap(student.apply, in_axes=(0, None))(drawn, x)["logits"]
-        return ((outputs - y) ** 2).sum(axis=-1).mean(axis=0).reshape(2, -1).mean(axis=1)
+        return risks(key, post, x, y)
 
-    for_choosing, for_reporting = jax.lax.map(risks, temperatures).T
+    for_choosing, for_reporting = jax.lax.map(at, temperatures).T
     best = for_choosing.argmin()
     return for_reporting[best], temperatures[best]
