@@ -7,6 +7,7 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 
+from common import records
 from common.options import parse
 from jaxgibbs import discrete, multiscale
 

@@ -147,7 +147,7 @@ def by_seed(each: Comparison) -> Iterator[dict[str, Any]]:
     grid = np.array(list(itertools.product(each.variances, each.temperatures, each.alphas)))
     variance, temperature, alpha = grid[:: options.choose(1, quick=len(grid))].T
     narrowing = np.power.outer(1 - alpha, np.arange(each.depth)[::-1])
-    # In the order of POSTERIORS. The ordinary one spends alpha's part of the grid on more variances.
+    # In the order of POSTERIORS. The ordinary one tries more variances in place of alphas.
     shares = np.stack(
         np.broadcast_arrays(1.0, narrowing, np.where(alpha > min(alpha), 0.5, 1)[:, None])
     )

@@ -24,6 +24,8 @@ from jaxgibbs.posterior._structures._explicit import Explicit
 _OWN_STREAM = 0x63657274
 # By default the draws together take about this many examples, and at most this many random numbers.
 _TESTS, _NORMALS, _LEAST_DRAWS = 10**6, 2**30, 1000
+# With this many, the estimate adds under a tenth to the gap between the error and the bound.
+_DRAWS_PER_EXAMPLE = 100
 # How many examples go through the network side by side, and how many draws for one example.
 _TESTS_AT_ONCE, _PASSES_AT_ONCE = 512, 32
 
@@ -32,12 +34,18 @@ def error(
     key: jax.Array, post: Posterior, examples: Examples, draws: int | None, each: int | None
 ) -> tuple[jax.Array, int]:
     """The estimate, for `each` examples per draw, and the number of draws."""
+    count = len(examples.y)
     if draws is None:
-        noisy = _noisy(post, examples)
-        cheap = min(_NORMALS // noisy.normals(each or 1), _TESTS // (each or 1)) if noisy else 0
-        draws = max(cheap, _LEAST_DRAWS)
-    each = each or min(math.ceil(_TESTS / draws), len(examples.y))
+        draws = max(_cheap_draws(_noisy(post, examples), count, each or 1), _LEAST_DRAWS)
+    each = each or min(math.ceil(_TESTS / draws), count)
     return _error(key, post, examples, draws=draws, each=each), draws
+
+
+def _cheap_draws(noisy: Noisy | None, count: int, each: int) -> int:
+    if noisy is None:
+        return 0
+    most = min(_NORMALS // noisy.normals(each), _TESTS // each)
+    return most if noisy.is_all_local else min(most, _DRAWS_PER_EXAMPLE * count)
 
 
 def _noisy(post: Posterior, examples: Examples) -> Noisy | None:

@@ -2,21 +2,23 @@ import functools
 import math
 from collections import OrderedDict
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 from jaxgibbs import bounds, flow, networks, posterior
-from support import KEY
+from support import IMAGES, KEY
 
 # The sign of w'x, for labels -1 and 1 with x ~ N(label * SIGNAL, I).
 NET = networks.Network(
     None, lambda v, x: OrderedDict(logits=jnp.outer(x @ v["params"]["w"], jnp.arange(2.0)))
 )
+DECAYING = optax.adam(optax.cosine_decay_schedule(0.05, 1000))
 SIGNAL, EXAMPLES = np.array([1.0, 0.0]), 200
 
 
@@ -35,10 +37,24 @@ def fit(data, **settings):
     )
 
 
+def on_bound(data):
+    start = {"params": {"w": np.zeros(2, np.float32)}}
+    training = {"optimizer": DECAYING, "epochs": 1000, "batch_size": None}
+    return posterior.variational(KEY, NET, start, data, **training, objective="bound", groups="w")
+
+
 def moments(post):
     """Of the two weights, which are independent."""
     prediction = posterior.predict(post, np.eye(2, dtype=np.float32))
     return prediction.mean[:, 1], prediction.variance[:, 1]
+
+
+def true_risk(post):
+    nodes, weights = np.polynomial.hermite_e.hermegauss(15)
+    mean, variance = map(np.asarray, moments(post))
+    first, second = (mean[k] + np.sqrt(variance[k]) * nodes for k in (0, 1))
+    by_weights = special.ndtr(-first[:, None] / np.hypot.outer(first, second))
+    return by_weights @ weights @ weights / weights.sum() ** 2
 
 
 def test_the_error_is_the_mean_over_draws_and_the_bound_pays_for_everything():
@@ -60,21 +76,65 @@ def test_the_error_is_the_mean_over_draws_and_the_bound_pays_for_everything():
     assert_allclose(sampled, logit.expect(special.expit), atol=4 * math.sqrt(0.25 / 10_001))
 
 
-def test_it_holds_where_the_true_risk_is_known():
+@pytest.mark.parametrize("fitted", [fit, pytest.param(on_bound, marks=pytest.mark.slow)])
+def test_it_holds_where_the_true_risk_is_known(fitted):
     def certified(seed):
         data = draw_examples(np.random.default_rng(seed), EXAMPLES)
-        post, options = fit(data), {"draws": 10_001, "examples_per_draw": 1, "delta": 0.2}
+        post, options = fitted(data), {"draws": 10_001, "examples_per_draw": 1, "delta": 0.2}
         found = posterior.certify(jax.random.key(seed), post, data, **options)
-        return found.bound, found.error, *moments(post)
+        return found.bound, found.error, true_risk(post)
 
-    bound, error, mean, variance = map(np.array, zip(*map(certified, range(60)), strict=True))
-    nodes, weights = np.polynomial.hermite_e.hermegauss(15)
-    first, second = (mean[:, k, None] + np.sqrt(variance[:, k, None]) * nodes for k in (0, 1))
-    by_weights = special.ndtr(-first[:, :, None] / np.hypot(first[:, :, None], second[:, None, :]))
-    risk = by_weights @ weights @ weights / weights.sum() ** 2
+    bound, error, risk = map(np.array, zip(*map(certified, range(60)), strict=True))
     assert (risk > error).mean() > 0.4  # so the training error alone is no bound
     assert (risk > bound).mean() <= 0.2
     assert np.median(bound - risk) < 0.25
+
+
+def test_training_on_the_bound_comes_near_the_least_bound():
+    x, y = np.float64(DATA[0]), DATA[1]
+
+    def bound(mean, variance):
+        error = special.ndtr((1 - 2 * y) * (x @ mean) / np.sqrt(x**2 @ variance)).mean()
+        kl = (variance + mean**2 - 1 - np.log(variance)).sum() / 2
+        budget = (kl + math.log(2 * math.sqrt(EXAMPLES) / 0.05)) / EXAMPLES
+        pair = [error, 1 - error]
+        return optimize.brentq(lambda p: stats.entropy(pair, [p, 1 - p]) - budget, error, 1 - 1e-12)
+
+    least = optimize.minimize(lambda p: bound(p[:2], np.exp(p[2:])), [1.0, 0, 0, 0]).fun
+    assert least <= bound(*map(np.float64, moments(on_bound(DATA)))) < least + 0.003
+    assert bound(*map(np.float64, moments(fit(DATA)))) > least + 0.01
+
+
+class Mixed(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        h = nn.LayerNorm()(nn.Conv(3, (2, 2))(x)).reshape(len(x), -1)
+        tied = nn.Dense(12)
+        return nn.Dense(3, use_bias=False)(tied(nn.tanh(tied(h))) + nn.Dense(12)(h))
+
+
+@pytest.mark.parametrize(
+    ("shared", "structure"),
+    [
+        (False, "kronecker"),
+        pytest.param(True, "kronecker", marks=[pytest.mark.slow, pytest.mark.newest]),
+        pytest.param(False, "diagonal", marks=pytest.mark.slow),
+    ],
+)
+def test_noise_at_the_units_gives_the_error_of_drawn_weights(shared, structure):
+    net, draws = networks.from_linen(Mixed()) if shared else networks.mlp((6, 3)), 20_000
+    variables = net.init(KEY, IMAGES)
+    # The labels are the mean network's own, so that every error comes from the noise.
+    y = net.apply(variables, IMAGES)["logits"].argmax(axis=1)
+    curvature = posterior.gauss_newton(net, variables, (IMAGES, y), structure=structure)
+    post = posterior.laplace(curvature, prior_variance=0.3)
+    drawn = jax.vmap(net.apply, in_axes=(0, None))(posterior.sample(KEY, post, draws), IMAGES)
+    errors = (drawn["logits"].argmax(axis=2) != y[None]).mean(axis=1)
+    assert 0.1 < errors.mean() < 0.6
+    for options in [{}, {"draws": 30_000, "examples_per_draw": 2}]:
+        found = posterior.certify(KEY, post, (IMAGES, y), **options)
+        spread = math.sqrt(errors.var() / draws + 0.25 / found.draws)
+        assert_allclose(found.error, errors.mean(), atol=4 * spread)
 
 
 @pytest.mark.slow

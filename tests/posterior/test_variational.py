@@ -71,6 +71,32 @@ def test_sampling_a_linear_network_agrees_with_linearising_it():
     assert_allclose(drawn.variance, exact.variance, rtol=4 * np.sqrt(2 / draws))
 
 
+def test_along_the_axes_of_the_inputs_it_finds_a_regressions_exact_posterior(tmp_path):
+    x = X @ np.float32(np.tril(np.ones((4, 4)))) + 1
+    net, rows = networks.mlp((1,)), np.float64(np.column_stack([x, np.ones(len(x))]))
+    options = {"optimizer": ADAM, "epochs": 4 * EPOCHS, "batch_size": None}
+    post = posterior.variational(
+        KEY, net, net.init(KEY, x), (x, Y), **options, likelihood="gaussian", structure="kronecker"
+    )
+    posterior.save(post, tmp_path / "post.npz")
+    post = posterior.load(tmp_path / "post.npz", net)
+
+    covariance = np.linalg.inv(rows.T @ rows + np.eye(5))
+    mean, exact = covariance @ rows.T @ Y, rows @ covariance @ rows.T
+    kl = (np.trace(covariance) + mean @ mean - 5 - np.linalg.slogdet(covariance)[1]) / 2
+    assert_allclose(posterior.predict(post, x).mean[:, 0], rows @ mean, atol=0.03)
+    found = posterior.joint_covariance(post, x)[:, 0, :, 0]
+    assert_allclose(found, exact, atol=0.03 * exact.max())
+    assert_allclose(posterior.kl_by_scale(post)[0], kl, rtol=0.02)
+
+
+def test_a_layer_without_a_bias_may_read_only_zeros():
+    x = np.float32(X * (np.arange(50) > 0)[:, None])
+    options = {"epochs": 2, "batch_size": None, "likelihood": "gaussian", "groups": ["a", "b"]}
+    post = posterior.variational(KEY, NET, START, (x, Y), optimizer=ADAM, **options)
+    assert np.isfinite(posterior.kl_by_scale(post)).all()
+
+
 def test_what_it_cannot_do():
     with pytest.raises(ValueError, match="no evidence"):
         posterior.log_evidence(trained(0.0))
@@ -79,3 +105,10 @@ def test_what_it_cannot_do():
     options = {"epochs": 50, "batch_size": None, "likelihood": "gaussian", "groups": ["a", "b"]}
     with pytest.raises(ValueError, match="Training diverged"):
         posterior.variational(KEY, NET, START, (X, Y), optimizer=optax.sgd(1e3), **options)
+    for wrong, message in [
+        ({"objective": "bound"}, "needs the categorical likelihood"),
+        ({"objective": "elbo"}, 'objective must be "likelihood" or "bound"'),
+        ({"structure": "dense"}, 'structure must be "diagonal" or "kronecker"'),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            posterior.variational(KEY, NET, START, (X, Y), optimizer=ADAM, **options, **wrong)
