@@ -86,7 +86,7 @@ def lenet_whole(options: Options) -> Row:
         with_laplace.tune(fitted := with_laplace.fitted_lenet(variables["params"], x, y))
         with_laplace.probabilities(fitted, x)
 
-    work = f"that, tuning by evidence, and {len(x):,} predictions"
+    work = f"LeNet's curvature, tuning by evidence, and {len(x):,} predictions"
     others = {"laplace-torch": Way(lambda: _if_installed(theirs))}
     return Row(work, 2 * len(x) * LENET_OPERATIONS, x.nbytes, ours, others)
 

@@ -40,13 +40,15 @@ def pac_bayes_kl(
     """
     given = {"empirical_error": empirical_error, "kl": kl, "n": n, "delta": delta}
     error, kl, n, delta = (1.0 * _reals.scalar(value, name) for name, value in given.items())
-    return _bound(
-        error, kl, n, delta, None if draws is None else 1.0 * _reals.scalar(draws, "draws")
-    )
+    draws = None if draws is None else 1.0 * _reals.scalar(draws, "draws")
+    return bound(error, kl, n, delta, draws, 0.0)
 
 
 @guarded
-def _bound(require: Require, error: Any, kl: Any, n: Any, delta: Any, draws: Any) -> jax.Array:
+def bound(
+    require: Require, error: Any, kl: Any, n: Any, delta: Any, draws: Any, log_estimates: float
+) -> jax.Array:
+    """`log_estimates` pays for choosing the error among several Monte Carlo estimates."""
     error = _reals.fraction(require, error, "empirical_error", float)
     kl, n, delta, draws = _reals.cast((kl, n, delta, draws), float)
     require(kl >= 0, "kl must not be negative or NaN, but is {}.", kl)
@@ -60,7 +62,7 @@ def _bound(require: Require, error: Any, kl: Any, n: Any, delta: Any, draws: Any
         )
     if draws is not None:
         delta /= 2
-        error = _largest_risk(error, (jnp.log(2.0) - jnp.log(delta)) / draws)
+        error = _largest_risk(error, (jnp.log(2.0) - jnp.log(delta) + log_estimates) / draws)
     return _largest_risk(error, (kl + jnp.log(2 * jnp.sqrt(n)) - jnp.log(delta)) / n)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxgibbs import bounds
 from jaxgibbs._core import _checks, _reals
 from jaxgibbs._core._examples import Examples
+from jaxgibbs.bounds import _pac_bayes
 from jaxgibbs.posterior import _data, _error, _monte_carlo, _posterior
 from jaxgibbs.posterior._posterior import Posterior
 
@@ -79,7 +80,8 @@ def certify(
         independent_prior: declares that the frozen weights, the batch statistics and the prior's
             mean were all fixed without these examples. If there are any, it is required.
         priors: the number of candidates, listed before seeing these examples, from which the
-            architecture, the groups and the prior's mean were chosen. It costs `log(priors)`.
+            architecture, the groups and the prior's mean were chosen. You may certify each once,
+            and report the best. It costs `log(priors)`.
 
     Returns:
         A `Certificate`. Print it for the statement that it makes.
@@ -133,7 +135,9 @@ def certified(
     kl, cost = _posterior.kl_by_scale(post)[0], variance_cost + math.log(terms.priors)
     error, draws = _monte_carlo.error(key, post, examples, terms.draws, examples_per_draw)
     charged = (kl + cost) * (1 + (post.covariance.kl_error if post.covariance else 0))
-    bound = bounds.pac_bayes_kl(error, charged, len(examples.y), delta=terms.delta, draws=draws)
+    # Each candidate may have had its own estimate, and all of those must hold at once.
+    count, for_estimate = float(len(examples.y)), math.log(terms.priors)
+    bound = _pac_bayes.bound(error, charged, count, terms.delta, float(draws), for_estimate)
     return Certificate(bound, error, kl, cost, terms.delta, len(examples.y), draws)
 
 

@@ -36,7 +36,7 @@ def found(key: jax.Array, noisy: Noisy, x: Any) -> Axes:
         noise, place = jax.random.split(jax.random.fold_in(noise_key, rows[0]))
         return {
             leaf: read[
-                jnp.arange(len(rows)), jax.random.randint(place, len(rows), 0, read.shape[1])
+                jnp.arange(len(rows)), jax.random.randint(place, rows.shape, 0, read.shape[1])
             ]
             for leaf, read in noisy.drawn(noise, _rows.take(x, rows)).inputs.items()
         }

@@ -57,7 +57,8 @@ def langevin(
 
     The chains are judged by their loss and by their predictions on a few training examples, since
     different weights can be the same network. For a network of any size, expect them not to mix.
-    The draws are then an ensemble that is on its way to the posterior.
+    The draws are then an ensemble that is on its way to the posterior. All chains start at one
+    point, so they can agree and still miss a mode.
 
     Args:
         key: a random key, for the noise and for each chain's order of the examples.

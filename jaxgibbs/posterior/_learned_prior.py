@@ -1,6 +1,5 @@
 """A certificate whose prior is a network that was trained on another part of the examples."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,12 +15,12 @@ from jaxgibbs._training import _forward, _optimizers, _step
 from jaxgibbs._training._batches import Batches
 from jaxgibbs.networks import Network, Variables
 from jaxgibbs.networks._network import checked_network
-from jaxgibbs.posterior import _certify, _density, _error, _model
+from jaxgibbs.posterior import _certify, _density, _error, _model, _variational
 from jaxgibbs.posterior._certify import Certificate, Terms
 from jaxgibbs.posterior._linearize import _layout, _operations
 from jaxgibbs.posterior._model import Model
 from jaxgibbs.posterior._posterior import Posterior
-from jaxgibbs.posterior._variational import variational
+from jaxgibbs.posterior._prior import tempered_prior
 
 # The prior's draws move the logits by about this many nats, which changes few decisions.
 _LOGIT_NOISE = 0.15
@@ -54,8 +53,6 @@ class SplitCertificate(NamedTuple):
             f"{self.held_out_error:.4f} on the same examples. With the same probability, its true "
             f"error is at most {_certify.rounded_up(self.test_set_bound)}, by the test-set bound."
         )
-
-    __repr__ = __str__
 
 
 def split_and_certify(
@@ -95,8 +92,9 @@ def split_and_certify(
             default it is the last layer, which is the quickest to certify.
         delta: the probability that a bound fails.
         draws: as in `certify`.
-        independent_prior: declares that weights or arrays which the network brings with it were
-            fixed without these examples. One that starts from the key alone needs no declaration.
+        independent_prior: declares that the arrays which the network or `augment` bring with
+            them, such as pretrained weights, were fixed without these examples. A network that
+            starts from the key alone needs no declaration.
         priors: the number of calls, planned beforehand, from which you will report the best. A
             different key, network or training setting is another call. It costs `log(priors)`.
 
@@ -125,6 +123,11 @@ def split_and_certify(
     if _checks.holds_traced((key, train, terms)):
         raise TypeError("split_and_certify cannot run under jit or vmap. Call it in a loop.")
 
+    if not callable(net.init):
+        raise TypeError(
+            "split_and_certify trains the network from its start, so it needs net.init."
+        )
+
     given = train.first if isinstance(train, datasets.Stream) else train
     x = _layout.widened(_rows.first(_model.inputs_of(given)))
     options = {"likelihood": "categorical", "noise_variance": None, "ignore_label": None}
@@ -132,11 +135,11 @@ def split_and_certify(
         net, net.init(start_key, x), train, groups=groups, **options
     )
     _error.require_classifier(model, "split_and_certify")
+    size = Batches.of(examples, batch_size).size
     if groups is None:
-        groups = model.layout.groups[-1:]
-        model, _ = _density.in_memory(net, model.variables, examples, groups=groups, **options)
+        model = _with_last_layer(model, x)
     if not independent_prior:
-        _require_no_arrays(model, start_key, x)
+        _require_no_arrays(model, start_key, _rows.shaped(examples, size), augment)
 
     rows, others = _split(split_key, len(examples.y), held_out)
     first, second = _rows.take(examples, others), _rows.take(examples, rows)
@@ -150,47 +153,55 @@ def split_and_certify(
 
     # The divergence's own curvature sets the step, as in a running mean.
     reach = variance * len(rows) * float(_error.slope(errors / len(rows), 0.0, len(rows)))
-    post = variational(
+    post = _variational.fitted(
         posterior_key,
-        net,
-        mean,
-        second,
+        model,
+        Batches.of(second, _POSTERIOR_BATCH),
+        tempered_prior(model, prior_mean=mean, prior_variance=variance, temperature=1.0, alpha=0.0),
         optimizer=optax.sgd(lambda step: reach / (step + 10)),
         epochs=_POSTERIOR_EPOCHS,
-        batch_size=_POSTERIOR_BATCH,
-        objective="bound",
-        groups=groups,
-        prior_mean=mean,
-        prior_variance=variance,
+        on_bound=True,
     )
     certificate = _certify.certified(draw_key, post, second, terms, variance_cost=0.0)
     bound = _test_set_bound(errors, len(rows), float(terms.delta) / terms.priors)
     return SplitCertificate(certificate, post, mean, rows, errors / len(rows), bound)
 
 
-def _require_no_arrays(model: Model, key: jax.Array, x: Any) -> None:
-    net = model.layout.net
-    in_training = functools.partial(_forward.in_training, net)
-    programs = [
-        jax.make_jaxpr(net.init)(key, x),
-        jax.make_jaxpr(lambda *given: net.apply(*given)["logits"])(model.variables, x),
-        jax.make_jaxpr(in_training)(key, model.variables, x),
-    ]
-    for shape in (
-        each for program in programs for each in _operations.captured_shapes(program.jaxpr)
-    ):
-        raise ValueError(
-            f"The network brings an array of shape {shape} with it, as a pretrained model or an "
-            "instance does. If that has seen these examples, the bound is false. If it was fixed "
-            "without them, say so with independent_prior=True. Or give the adapter a function "
-            "that builds the model from a key."
-        )
+def _with_last_layer(model: Model, x: Any) -> Model:
+    """The last that the outputs use: a head that they do not use is listed after it."""
+    whole = model.layout
+    scale = max((block.scale for block in whole.blocks if block.positions), default=whole.depth - 1)
+    layout = _layout.make_layout(whole.net, model.variables, x, whole.inputs, [whole.groups[scale]])
+    return Model(layout, model.variables, model.likelihood)
+
+
+def _require_no_arrays(model: Model, key: jax.Array, batch: Examples, augment: Any) -> None:
+    net, variables = model.layout.net, model.variables
+
+    def of_network(key: jax.Array, variables: Variables, batch: Examples) -> Any:
+        in_training = _forward.in_training(net, key, variables, batch.x)
+        return net.init(key, batch.x), net.apply(variables, batch.x)["logits"], in_training
+
+    def of_augment(key: jax.Array, variables: Variables, batch: Examples) -> Any:
+        return augment and _forward.augmented(augment, key, batch, net, variables, model.likelihood)
+
+    for function, name, advice in [
+        (of_network, "The network", "give the adapter a function that builds the model from a key"),
+        (of_augment, "augment", "let it use only its batch, as when it picks partners for mixup"),
+    ]:
+        program = jax.make_jaxpr(function)(key, variables, batch).jaxpr
+        if shape := next(_operations.captured_shapes(program), None):
+            raise ValueError(
+                f"{name} brings an array of shape {shape} with it. If that holds or has seen these "
+                "examples, the bound is false. If it was fixed without them, say so with "
+                f"independent_prior=True. Otherwise {advice}."
+            )
 
 
 def _split(key: jax.Array, count: int, share: Any) -> tuple[np.ndarray, np.ndarray]:
     """The rows that are held out, and the others."""
     size = round(count * min(float(_reals.positive(share, "held_out")), 1))
-    if not 0 < size < count:
+    if not 1 < size < count:
         raise ValueError(
             f"held_out is a share between 0 and 1, and must leave examples on both sides, but "
             f"is {share} for {count:,} examples."
@@ -239,7 +250,7 @@ def _harmless_variance(key: jax.Array, model: Model, x: Any) -> jax.Array:
 
     def mean_square(key: jax.Array) -> jax.Array:
         rows_key, step_key = jax.random.split(key)
-        rows = jax.random.randint(rows_key, _EXAMPLES_PER_PROBE, 0, _rows.count(x))
+        rows = jax.random.randint(rows_key, (_EXAMPLES_PER_PROBE,), 0, _rows.count(x))
         step = jax.random.normal(step_key, model.weights.shape)
         return model.changes(_rows.take(x, rows), step)[1].var(axis=1, ddof=1).mean()
 

@@ -45,18 +45,20 @@ class Noisy(NamedTuple):
             if block.is_read_by(found) and not block.is_table
         }
 
-        # A narrower dtype may round the weights, and then their noise is not Gaussian.
-        rounds = any(
-            jnp.issubdtype(var.aval.dtype, jnp.floating) and var.aval.dtype != model.weights.dtype
-            for equation in program.equations
-            for var in equation.outvars
+        # A narrower dtype may round the weights, and then their noise is not Gaussian. Complex
+        # inputs would need complex noise.
+        dtypes = {var.aval.dtype for equation in program.equations for var in equation.outvars}
+        is_plain = not any(
+            jnp.issubdtype(each, jnp.inexact) for each in dtypes - {jnp.result_type(float)}
         )
+        # Where two arrays of weights meet, one must be drawn to give the other its inputs.
+        by_position = {layer.position: block for block, layer in layers.items()}
         local = tuple(
             block
-            for block, layer in layers.items()
-            if program.equations[layer.position].outvars[0].aval.size == block.columns
+            for position, block in by_position.items()
+            if is_plain and program.equations[position].outvars[0].aval.size == block.columns
         )
-        return cls(model, covariance, program, layers, () if rounds else local)
+        return cls(model, covariance, program, layers, local)
 
     @property
     def is_all_local(self) -> bool:
@@ -74,7 +76,7 @@ class Noisy(NamedTuple):
         ]
 
     def drawn(self, key: jax.Array, x: Any) -> Run:
-        return self.run(jax.random.normal(key, self.normals(_rows.count(x))), x)
+        return self.run(jax.random.normal(key, (self.normals(_rows.count(x)),)), x)
 
     def run(self, normals: jax.Array, x: Any) -> Run:
         """With one vector of standard normal numbers."""
@@ -109,9 +111,11 @@ class Noisy(NamedTuple):
                 for block, layer in self.layers.items():
                     if layer.position != position:
                         continue
-                    read = _layers.inputs_by_position(self.program, layer, operands).astype(float)
+                    read = _layers.inputs_by_position(self.program, layer, operands)
                     for_bias = [(0, 0), (0, block.rows - layer.inputs)]
-                    inputs[block.leaf] = jnp.pad(read, for_bias, constant_values=1)
+                    inputs[block.leaf] = jnp.pad(
+                        read.real.astype(float), for_bias, constant_values=1
+                    )
                     if block in self.local:
                         noise = at_units(block, inputs[block.leaf], normals[block.leaf])
                         results = [results[0] + noise.reshape(results[0].shape)]

@@ -125,24 +125,55 @@ def variational(
         temperature=temperature,
         alpha=alpha,
     )
-    if objective == "bound":
+    return fitted(
+        key,
+        model,
+        Batches.of(examples, batch_size),
+        tempered,
+        optimizer=_optimizers.checked(optimizer),
+        epochs=_checks.whole_number(epochs, "epochs", minimum=0),
+        on_bound=objective == "bound",
+        turns=structure == "kronecker",
+        initial_variance=initial_variance,
+    )
+
+
+def fitted(
+    key: jax.Array,
+    model: Model,
+    batches: Batches,
+    tempered: TemperedPrior,
+    *,
+    optimizer: optax.GradientTransformation,
+    epochs: int,
+    on_bound: bool,
+    turns: bool = False,
+    initial_variance: Any = None,
+) -> Posterior:
+    if on_bound:
         _error.require_classifier(model, 'objective="bound"')
+        if batches.size < 2:
+            raise ValueError(
+                'objective="bound" scales the logits by their spread in a batch, so it needs '
+                "batches of 2 examples at least. A hundred or more work best."
+            )
     if initial_variance is None:
-        initial_variance = tempered.variances.max() if objective == "bound" else 1e-4
-    with _blas.one_thread(structure == "kronecker" and _input_axes.are_small(model.layout)):
+        initial_variance = tempered.variances.max() if on_bound else 1e-4
+    trace = _fingerprint.of_trace(
+        *_optimizers.call_of(optimizer, _MeanField(*[model.weights] * 2), {})
+    )
+    with _blas.one_thread(turns and _input_axes.are_small(model.layout)):
         weights, covariance = _train(
             key,
             model,
-            Batches.of(examples, batch_size),
+            batches,
             tempered,
             _reals.positive(initial_variance, "initial_variance"),
-            optimizer=_optimizers.checked(optimizer),
-            optimizer_trace=_fingerprint.of_trace(
-                *_optimizers.call_of(optimizer, _MeanField(*[model.weights] * 2), {})
-            ),
-            epochs=_checks.whole_number(epochs, "epochs", minimum=0),
-            on_bound=objective == "bound",
-            turns=structure == "kronecker",
+            optimizer=optimizer,
+            optimizer_trace=trace,
+            epochs=epochs,
+            on_bound=on_bound,
+            turns=turns,
         )
     return Posterior(model.at(weights), tempered, weights, None, covariance, None)
 

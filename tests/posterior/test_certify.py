@@ -137,6 +137,39 @@ def test_noise_at_the_units_gives_the_error_of_drawn_weights(shared, structure):
         assert_allclose(found.error, errors.mean(), atol=4 * spread)
 
 
+@pytest.mark.parametrize(
+    "logit",
+    [lambda w, x: (1j * x @ w["a"]).imag, lambda w, x: x[:, 0] * (w["a"] @ w["b"] + 0.2)],
+    ids=["complex inputs", "a product of weights"],
+)
+def test_weights_are_drawn_where_the_units_noise_is_not_gaussian(logit):
+    net = networks.Network(
+        None, lambda v, x: OrderedDict(logits=jnp.outer(logit(v["params"], x), jnp.arange(2.0)))
+    )
+    start = {"params": dict.fromkeys("ab", np.float32([0.2, 0]))}
+    options = {"optimizer": DECAYING, "epochs": 0, "batch_size": None, "initial_variance": 1.0}
+    post = posterior.variational(KEY, net, start, DATA, **options, groups=[("a", "b")])
+    drawn = jax.vmap(net.apply, in_axes=(0, None))(posterior.sample(KEY, post, 20_000), DATA[0])
+    error = (drawn["logits"].argmax(axis=2) != DATA[1][None]).mean()
+    found = posterior.certify(KEY, post, DATA, draws=20_000, examples_per_draw=1)
+    assert_allclose(found.error, error, atol=4 * math.sqrt(2 * 0.25 / 20_000))
+
+
+def test_the_estimates_of_all_candidate_priors_hold_at_once():
+    found = posterior.certify(KEY, fit(DATA), DATA, draws=10_001, priors=1000)
+    kl = found.kl + math.log(2)
+    bare = bounds.pac_bayes_kl(found.error, kl, EXAMPLES, delta=0.05 / 1000, draws=10_001)
+    assert bare < found.bound < bare + 1e-4
+
+
+def test_training_on_the_bound_needs_batches():
+    options = {"optimizer": DECAYING, "epochs": 1, "objective": "bound", "groups": "w"}
+    with pytest.raises(ValueError, match="batches of 2 examples"):
+        posterior.variational(
+            KEY, NET, {"params": {"w": np.ones(2)}}, DATA, **options, batch_size=1
+        )
+
+
 @pytest.mark.slow
 def test_coin_flips_cannot_be_certified_through_frozen_layers():
     rng, net = np.random.default_rng(0), networks.mlp((100, 2))

@@ -2,6 +2,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
@@ -80,6 +81,29 @@ def test_weights_that_come_with_the_network_need_the_declaration():
         groups = {"groups": "Dense_2"} if net is scaled else {}
         with pytest.raises(ValueError, match="independent_prior=True"):
             posterior.split_and_certify(KEY, net, TRAIN, **TRAINING, **groups)
+
+    def mixup(key, x, y):
+        return x + jax.random.choice(key, TRAIN[0], (len(y),)), y
+
+    with pytest.raises(ValueError, match=r"augment brings an array of shape \(50, 4\)"):
+        posterior.split_and_certify(KEY, NET, TRAIN, **TRAINING, augment=mixup)
+
+
+class WithSpareHead(nnx.Module):
+    def __init__(self, rngs):
+        self.head, self.spare = (nnx.Linear(2, 2, rngs=rngs) for _ in range(2))
+
+    def __call__(self, x):
+        return self.head(x)
+
+
+@pytest.mark.slow
+def test_the_posterior_covers_the_head_in_use_and_knows_a_tables_columns():
+    x, y = draw_examples(0)
+    table, net = pd.DataFrame(x, columns=["a", "b"]), networks.from_nnx(WithSpareHead)
+    post = posterior.split_and_certify(KEY, net, (table, y), **TRAINING).posterior
+    assert post.groups == (("head/kernel", "head/bias"),)
+    assert_array_equal(*(posterior.predict(post, each).mean for each in (x, table[["b", "a"]])))
 
 
 @pytest.mark.parametrize(
