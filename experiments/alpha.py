@@ -129,9 +129,9 @@ def compare(key: jax.Array, setting: Setting) -> Iterator[tuple[str, float, Any]
     )
     yield "temperature scaling", 0, score(lambda x: rescaled(plain(x), best.x))
 
-    for name, (suffix, alphas) in itertools.product(
-        ["laplace", "gibbs"], [("", 0), (", multiscale", ALPHAS)]
-    ):
+    # With a Kronecker curvature, each setting of gibbs would take many passes over the examples.
+    solvers = ["laplace"] if setting.structure == "kronecker" else ["laplace", "gibbs"]
+    for name, (suffix, alphas) in itertools.product(solvers, [("", 0), (", multiscale", ALPHAS)]):
         solver = getattr(posterior, name)
         tuned = posterior.tune(
             curvature, validation, solver=solver, prior_mean=start, alphas=alphas

@@ -1,4 +1,4 @@
-"""Does the multiscale posterior's wider spread help? Three comparisons, fixed before they were run.
+"""Does the multiscale posterior's wider spread help? Under a shift, in fine-tuning, and sampled.
 
 One control is alpha 0 under the prior that is narrowed to give the same mean. The other is alpha 0
 with one variance for all layers. Each tries as many settings, and is tuned on validation data.
@@ -113,9 +113,10 @@ def sampled_student(key: jax.Array) -> Trial:
             likelihood="gaussian",
             noise_variance=count / 2,
             groups=[("Dense_0", "Dense_1"), ("Dense_2", "Dense_3")],
-            epochs=steps(4000),
+            epochs=steps(20_000),
             batch_size=None,
             chains=4,
+            draws=options.choose(200, quick=50),
             **setting,
         )
         for_choosing, risk = teachers.risks(draw_key, post, x[count:], y[count:])
@@ -139,7 +140,9 @@ COMPARISONS = {
     "fine-tuning": Comparison(
         fine_tuning, 30, 3, (0.003, 0.01, 0.03, 0.1), (0.1, 0.3, 1), (0.5, 0.8), pretrained
     ),
-    "sampled student": Comparison(sampled_student, 20, 2, (5e-5,), (1e-6, 1e-5, 1e-4), (0.7, 0.9)),
+    # The colder one has the lower risk, but its chains do not mix. So each is reported by itself.
+    "sampled, warm": Comparison(sampled_student, 20, 2, (5e-5,), (1e-5,), (0.7, 0.9)),
+    "sampled, cold": Comparison(sampled_student, 20, 2, (5e-5,), (1e-6,), (0.7, 0.9)),
 }
 
 
@@ -171,7 +174,7 @@ def by_seed(each: Comparison) -> Iterator[dict[str, Any]]:
 
 
 rows = []
-for name, comparison in COMPARISONS.items():
+for name, comparison in list(COMPARISONS.items())[: options.choose(None, quick=3)]:
     for score, table in pd.DataFrame(by_seed(comparison)).groupby("score"):
         row = {"comparison": name, "score": score, "seeds": len(table)}
         row |= table[POSTERIORS].mean(skipna=False).to_dict()
@@ -179,6 +182,6 @@ for name, comparison in COMPARISONS.items():
             change = (table.multiscale - table[control]).to_numpy()
             row[f"less_{control}"] = change.mean()
             row[f"less_{control}_95"] = records.half_width(change)
-        print(row, flush=True)
+        print(*row.values(), flush=True)
         rows.append(row)
 records.save_table(options, "spread", pd.DataFrame(rows))

@@ -7,7 +7,8 @@ in any figure.
 
 Lines are means over the seeds, and bands span their 10th to 90th percentile. Dotted lines are
 ceilings, and dashed lines show the value for shuffled labels. Seeds that diverged are left out at
-every step, while seeds that never learned stay in. The legend counts both kinds.
+every step, and so are seeds with NaN in a drawn value. Seeds that never learned stay in. The legend
+counts each kind.
 
 To draw part of a result, select it first, as in `result.sel(layer=["logits"])`.
 """
