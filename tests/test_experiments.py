@@ -50,6 +50,7 @@ def test_one_command_runs_them_all_and_goes_on_where_it_stopped(tmp_path):
 
     for name, columns in [
         ("alpha", ["nll"]),
+        ("spread", ["multiscale", "narrowed", "ordinary"]),
         ("uci", ["nll"]),
         ("outliers", ["nll", "auroc"]),
         ("teacher-student", ["risk_mean", "risk_sd"]),
