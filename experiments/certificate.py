@@ -15,7 +15,7 @@ import pandas as pd
 
 from common import records, wavelets
 from common.options import parse
-from jaxgibbs import networks, posterior
+from jaxgibbs import flow, networks, posterior
 
 # The data-free models were chosen by their certificates, so each pays for a family that holds it:
 # any that is described by 60 bits. The features take 44: 4 for the angles, 12 for the two widths,
@@ -93,7 +93,7 @@ def certificates(data: str) -> Iterator[list[Any]]:
             net.init(start_key, train[0][:1]),
             train,
             optimizer=optax.adam(
-                optax.cosine_decay_schedule(0.03, epochs * math.ceil(len(y) / 250))
+                optax.cosine_decay_schedule(0.03, epochs * flow.steps_per_epoch(len(y), 250))
             ),
             epochs=epochs,
             batch_size=250,
